@@ -96,6 +96,8 @@ type Op struct {
 	Reply
 	// Err is set instead of Reply. The operation may have run all the same.
 	Err error
+	// Final says that asking again cannot cure Err, so waiters should fail.
+	Final bool
 }
 
 // Status is the outcome of an Op.

@@ -67,6 +67,8 @@ type Config struct {
 	ReplicaTimeout time.Duration
 	// Polling asks for no notices.
 	Polling bool
+	// Warnings asks for a look at the server's settings; see Listener.Warn.
+	Warnings bool
 	// Backoff paces the session's own retries.
 	Backoff func() backoff.BackOff
 	// Listener receives the session's news.

@@ -1,0 +1,162 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/batonlock/baton/store"
+)
+
+// maxOps is the most operations in one script call, which keeps each call to
+// about a millisecond of the server's time.
+const maxOps = 128
+
+// call is one run of the script.
+type call struct {
+	*redis.Cmd
+	ops []*store.Op
+	tag int // of the fence mark; noMark for none
+	// again is set once the call has failed.
+	again bool
+}
+
+const noMark = -1
+
+// NoRetry keeps go-redis from resending the first attempt unseen: a release
+// that finds its ticket gone must know whether it may have run before.
+func (c *call) NoRetry() bool { return !c.again }
+
+func (s *session) Do(ctx context.Context, ops []*store.Op) {
+	calls := s.plan(ctx, ops)
+	s.send(ctx, calls)
+	// One more attempt, under the driver's own retry policy and with the script's
+	// source, covers a lost reply, a failover and NOSCRIPT alike.
+	calls = slices.DeleteFunc(calls, func(c *call) bool { return c.Err() == nil })
+	for _, c := range calls {
+		c.again = true
+		var refusal redis.Error
+		for _, op := range c.ops {
+			op.Resent = !errors.As(c.Err(), &refusal)
+		}
+	}
+	s.send(ctx, calls)
+	// A migrating slot refuses a call whose keys are on two servers, or do not all
+	// exist. One key alone always gets through, though without the mark.
+	var singles []*call
+	for _, c := range calls {
+		if redis.HasErrorPrefix(c.Err(), "TRYAGAIN") {
+			for i := range c.ops {
+				singles = append(singles, &call{ops: c.ops[i : i+1], tag: noMark, again: true})
+			}
+		}
+	}
+	s.send(ctx, singles)
+}
+
+// plan splits ops into script calls: on a cluster, one for each slot.
+func (s *session) plan(ctx context.Context, ops []*store.Op) (calls []*call) {
+	add := func(tag int, ops []*store.Op) {
+		for part := range slices.Chunk(ops, maxOps) {
+			calls = append(calls, &call{ops: part, tag: tag})
+		}
+	}
+	if s.cluster == nil {
+		add(0, ops)
+		return calls
+	}
+	byTag := map[int][]*store.Op{}
+	for _, op := range ops {
+		tag := tagOf(op.Name)
+		byTag[tag] = append(byTag[tag], op)
+	}
+	for tag, ops := range byTag {
+		add(tag, ops)
+	}
+	s.locate(ctx, calls)
+	return calls
+}
+
+// locate records where the calls' tags live, for Shard.
+func (s *session) locate(ctx context.Context, calls []*call) {
+	for _, c := range calls {
+		primary, err := s.cluster.MasterForKey(ctx, tagText[c.tag])
+		if err != nil {
+			return // sending reports it
+		}
+		s.shards[c.tag].Store(&primary.Options().Addr)
+	}
+}
+
+// send runs calls in one round trip and fills in their ops.
+func (s *session) send(ctx context.Context, calls []*call) {
+	if len(calls) == 0 {
+		return
+	}
+	for _, c := range calls {
+		c.Cmd = redis.NewCmd(ctx, s.args(c)...)
+	}
+	// Each command carries its own error.
+	switch {
+	case s.cfg.Replicas > 0 && slices.ContainsFunc(calls, mayHold):
+		s.sendReplicated(ctx, calls)
+		return
+	case len(calls) == 1:
+		_ = s.rdb.Process(ctx, calls[0])
+	default:
+		_, _ = queue(ctx, s.rdb.Pipeline(), calls).Exec(ctx)
+	}
+	for _, c := range calls {
+		c.decode()
+	}
+}
+
+func queue(ctx context.Context, pipe redis.Pipeliner, calls []*call) redis.Pipeliner {
+	for _, c := range calls {
+		_ = pipe.Process(ctx, c) // only queues
+	}
+	return pipe
+}
+
+func (s *session) args(c *call) []any {
+	args := append(make([]any, 0, 4+5*len(c.ops)), "evalsha", hashArg, len(c.ops)+1)
+	if c.again {
+		args[0], args[1] = "eval", sourceArg
+	}
+	for _, op := range c.ops {
+		args = append(args, s.key(op.Name))
+	}
+	switch c.tag {
+	case noMark:
+		args[2] = len(c.ops)
+	case 0:
+		args = append(args, s.firstMark)
+	default:
+		args = append(args, s.mark(c.tag))
+	}
+	for _, op := range c.ops {
+		var last any = op.Number
+		if op.Request != nil {
+			last = encodeRequest(op.Request)
+		}
+		args = append(args, kindArgs[op.Kind], op.Ticket, millis(op.TTL), last)
+	}
+	return args
+}
+
+func (c *call) decode() {
+	replies, err := c.Slice()
+	if redis.HasErrorPrefix(err, "CROSSSLOT") {
+		err = fmt.Errorf("the server is a cluster and needs a redis.ClusterClient: %w", err)
+	}
+	for i, op := range c.ops {
+		if op.Err = err; err == nil {
+			decodeReply(op, at[any](replies, i))
+		}
+		op.Final = op.Err != nil && (errors.Is(op.Err, redis.ErrClosed) || redis.IsAuthError(op.Err) ||
+			redis.IsPermissionError(op.Err) || redis.HasErrorPrefix(op.Err, "WRONGTYPE"))
+	}
+}

@@ -1,0 +1,73 @@
+-- Runs a batch of operations. Each is safe to run twice; store/op.go says what
+-- they mean.
+--
+-- KEYS: one lock key for each operation, then the fence mark. The mark is left
+--       out while its slot migrates; nothing is granted without it.
+-- ARGV: four for each operation: kind, ticket id, milliseconds, and a request
+--       (layout.go) or a grant number.
+-- Reply: one value for each operation: an error; a new grant's number; 0 for
+--       done; or {status, ...} as ops.lua lists.
+--
+-- A lock with one holder and no waiter is a string, "<id><number> <request>",
+-- that expires with the holder. This file handles that case alone, and builds
+-- the general code only when an operation needs it.
+
+local call, format = redis.call, string.format
+local count = #ARGV / 4
+local mark = KEYS[count + 1]
+local micros, issued, marked
+
+-- Read once, so that every operation of a batch sees one time.
+local function clock()
+  if not micros then
+    local t = call('TIME')
+    micros = t[1] * 1000000 + t[2]
+  end
+  return micros
+end
+
+-- Integers are formatted with %d throughout: Lua's own conversion drops digits.
+local function nextNumber()
+  if issued then
+    issued = issued + 1
+    return issued
+  end
+  if not mark then error('TRYAGAIN the slot of this lock is migrating', 0) end
+  marked = clock()
+  local old = tonumber(call('SET', mark, format('%d', marked), 'GET')) or 0
+  issued = old < marked and marked or old + 1
+  return issued
+end
+
+local general
+
+local function run(key, kind, id, ms, arg)
+  if mark and (kind == 'acquire' or kind == 'try') then
+    local number = nextNumber()
+    if call('SET', key, format('%s%d ', id, number) .. arg, 'NX', 'PX', ms) then return number end
+  end
+  -- MGET, unlike GET, gives nil for a hash.
+  local lone = call('MGET', key)[1]
+  if lone and string.sub(lone, 1, 26) == id then
+    if kind == 'release' and ms == '0' then
+      call('DEL', key)
+      return 0
+    elseif kind == 'renew' then
+      local left = math.max(call('PTTL', key), tonumber(ms), 1)
+      call('PEXPIRE', key, format('%d', left))
+      return {HELD, tonumber(string.match(lone, '%d+', 27)), left, 1}
+    end
+  end
+  general = general or build(call, format, mark, clock, nextNumber)
+  return general(key, lone, kind, id, tonumber(ms), arg)
+end
+
+local replies = {}
+for i = 1, count do
+  local a = i * 4
+  local ok, reply = pcall(run, KEYS[i], ARGV[a - 3], ARGV[a - 2], ARGV[a - 1], ARGV[a])
+  if not ok then reply = {err = type(reply) == 'table' and reply.err or tostring(reply)} end
+  replies[i] = reply
+end
+if issued ~= marked then call('SET', mark, format('%d', issued)) end
+return replies
