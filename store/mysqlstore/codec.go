@@ -1,0 +1,69 @@
+package mysqlstore
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/batonlock/baton/store"
+)
+
+var errDamaged = errors.New("mysqlstore: the lock's row in baton_locks is damaged; delete it")
+
+// encode returns the queue column: each holder and then each waiter, as varints
+// followed by strings with their lengths. Changing it needs a new format version.
+func (q *queue) encode() []byte {
+	var b []byte
+	for _, t := range slices.Concat(q.holders, q.waiters) {
+		var kept int64
+		if t.kept {
+			kept = 1
+		}
+		for _, n := range [...]int64{
+			int64(t.Mode), int64(t.Weight), int64(t.Size), int64(t.MinHold), int64(t.PID),
+			t.ttl, t.since, t.expires, t.number, kept,
+		} {
+			b = binary.AppendVarint(b, n)
+		}
+		for _, s := range t.texts() {
+			b = append(binary.AppendVarint(b, int64(len(*s))), *s...)
+		}
+	}
+	return b
+}
+
+// decode adds the tickets that encode wrote.
+func (q *queue) decode(b []byte) error {
+	text, at, ok := string(b), 0, true
+	next := func() int64 {
+		n, width := binary.Varint(b[at:])
+		ok = ok && width > 0
+		at += max(width, 0)
+		return n
+	}
+	for at < len(b) {
+		t := new(ticket)
+		t.Mode, t.Weight, t.Size = store.Mode(next()), int(next()), int(next())
+		t.MinHold, t.PID = time.Duration(next()), int(next())
+		t.ttl, t.since, t.expires, t.number, t.kept = next(), next(), next(), next(), next() == 1
+		for _, s := range t.texts() {
+			n := next()
+			if !ok || n < 0 || n > int64(len(b)-at) {
+				return errDamaged
+			}
+			*s = text[at : at+int(n)]
+			at += int(n)
+		}
+		if t.number != 0 {
+			q.holders = append(q.holders, t)
+		} else {
+			q.waiters = append(q.waiters, t)
+		}
+	}
+	return nil
+}
+
+func (t *ticket) texts() [6]*string {
+	return [...]*string{&t.id, &t.Owner, &t.Host, &t.Content, &t.Label, &t.Trace}
+}

@@ -1,0 +1,290 @@
+package mysqlstore
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/batonlock/baton/store"
+)
+
+const (
+	waitTTL = int64(store.WaitTTL / time.Microsecond)
+	// waitSlack is the least by which a waiter's expiry moves. It makes most
+	// polls reads, which neither wait for the disk nor collide with a release.
+	waitSlack = int64(500 * time.Millisecond / time.Microsecond)
+)
+
+// ticket is a holder or a waiter. Its times are in the server's microseconds.
+type ticket struct {
+	id string
+	store.Request
+	ttl, since, expires int64
+	number              int64 // 0 for a waiter
+	kept                bool
+}
+
+// queue is one name's tickets at the instant now. Its methods are the rule
+// that package store specifies, and touch nothing else.
+type queue struct {
+	holders, waiters []*ticket
+	mark, now        int64
+}
+
+// apply runs op.
+func (q *queue) apply(op *store.Op) store.Reply {
+	if op.Kind == store.Inspect {
+		return q.inspect()
+	}
+	if t := find(q.waiters, op.Ticket); t != nil && t.expires <= q.now+waitTTL-waitSlack {
+		t.expires = q.now + waitTTL
+	}
+	q.settle()
+	defer q.settle()
+
+	t := cmp.Or(find(q.holders, op.Ticket), find(q.waiters, op.Ticket))
+	switch {
+	case op.Kind == store.Evict:
+		return q.evict(op.Number)
+	case op.Kind == store.Seize && (t == nil || t.number == 0):
+		return q.seize(op)
+	case t == nil && (op.Kind == store.Acquire || op.Kind == store.Try):
+		return q.acquire(op)
+	case t == nil || t.kept:
+		return store.Reply{Status: store.Gone}
+	case op.Kind == store.Release || op.Kind == store.Disown:
+		return q.release(t, op)
+	case op.Kind == store.Downgrade || op.Kind == store.Upgrade:
+		return q.convert(t, op)
+	default:
+		return q.renew(t, op)
+	}
+}
+
+// settle drops what has expired and grants the first waiter while it fits. An
+// expired waiter further back stays for a while, since it may yet be revived.
+func (q *queue) settle() {
+	q.holders = slices.DeleteFunc(q.holders, q.expired)
+	for len(q.waiters) > 0 {
+		t := q.waiters[0]
+		if !q.expired(t) {
+			if !q.fits(t) {
+				break
+			}
+			t.expires = min(t.expires, q.now+t.ttl)
+			q.hold(t, q.nextNumber())
+		}
+		q.waiters = q.waiters[1:]
+	}
+	q.waiters = slices.DeleteFunc(q.waiters, func(t *ticket) bool { return t.expires+waitTTL <= q.now })
+}
+
+func (q *queue) fits(t *ticket) bool {
+	room, counted := t.Size-t.Weight, map[int64]bool{}
+	for _, h := range q.holders {
+		if h.Mode != t.Mode || h.Mode == store.Exclusive {
+			return false
+		}
+		if h.Mode == store.Permits && !counted[h.number] {
+			counted[h.number] = true
+			if room -= h.Weight; room < 0 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func (q *queue) acquire(op *store.Op) store.Reply {
+	t := q.newTicket(op)
+	if t.Mode == store.Permits {
+		for _, o := range q.live() {
+			if o.Mode == store.Permits && o.Size != t.Size {
+				return store.Reply{Status: store.WrongSize, Size: o.Size}
+			}
+		}
+	}
+	switch h := q.ownersHold(t); {
+	case h != nil && !alike(h, t):
+		return store.Reply{Status: store.WrongMode}
+	case h != nil:
+		q.hold(t, h.number)
+	case len(q.waiters) == 0 && q.fits(t):
+		q.hold(t, q.nextNumber())
+	case op.Kind == store.Try:
+		return store.Reply{Status: store.Busy}
+	default:
+		t.expires = q.now + waitTTL
+		q.waiters = append(q.waiters, t)
+		return q.queued(t, op)
+	}
+	return q.held(t)
+}
+
+func (q *queue) seize(op *store.Op) store.Reply {
+	t := q.newTicket(op)
+	t.Mode, t.Weight, t.Size = store.Exclusive, 1, 0
+	q.remove(t.id)
+	q.holders = slices.DeleteFunc(q.holders, func(h *ticket) bool { return !h.kept })
+	q.hold(t, q.nextNumber())
+	return q.held(t)
+}
+
+func (q *queue) renew(t *ticket, op *store.Op) store.Reply {
+	if t.number == 0 {
+		h := q.ownersHold(t)
+		if h == nil || !alike(h, t) {
+			return q.queued(t, op)
+		}
+		q.remove(t.id)
+		q.hold(t, h.number)
+		t.expires = q.now
+	}
+	t.expires = max(t.expires, q.now+micros(op.TTL))
+	return q.held(t)
+}
+
+func (q *queue) release(t *ticket, op *store.Op) store.Reply {
+	done := store.Reply{Status: store.Done}
+	if t.number == 0 {
+		q.remove(t.id)
+		return done
+	}
+	if op.TTL > 0 && t.Mode == store.Exclusive {
+		q.holders = slices.DeleteFunc(q.holders, func(h *ticket) bool { return h.kept })
+	}
+	t.keep(q.now + micros(op.TTL))
+	for _, h := range q.holders {
+		if op.Kind == store.Disown && h.number == t.number && !h.kept {
+			h.keep(h.since + micros(h.MinHold))
+		}
+	}
+	return done
+}
+
+// keep makes t a kept hold, which settle drops if until is not in the future.
+func (t *ticket) keep(until int64) { t.kept, t.Owner, t.expires = true, "", until }
+
+func (q *queue) convert(t *ticket, op *store.Op) store.Reply {
+	switch {
+	case t.number == 0:
+		return store.Reply{Status: store.Gone}
+	case op.Kind == store.Upgrade && t.Mode == store.Exclusive && t.number > op.Number:
+	case t.number != op.Number:
+		return store.Reply{Status: store.Gone}
+	case op.Kind == store.Downgrade:
+		t.Mode, t.Weight, t.Size = store.Shared, 1, 0
+	case len(q.holders) > 1:
+		return store.Reply{Status: store.Busy}
+	default:
+		t.Mode, t.Weight, t.Size, t.number = store.Exclusive, 1, 0, q.nextNumber()
+	}
+	return q.held(t)
+}
+
+func (q *queue) evict(number int64) store.Reply {
+	before := len(q.holders)
+	q.holders = slices.DeleteFunc(q.holders, func(h *ticket) bool { return h.number == number })
+	if len(q.holders) == before {
+		return store.Reply{Status: store.Gone}
+	}
+	return store.Reply{Status: store.Done}
+}
+
+func (q *queue) inspect() store.Reply {
+	r := store.Reply{Status: store.Done}
+	for _, t := range q.live() {
+		r.Tickets = append(r.Tickets, store.Ticket{
+			Mode: t.Mode, Weight: t.Weight, Size: t.Size, Number: t.number, Kept: t.kept,
+			Age: duration(q.now - t.since), Left: duration(t.expires - q.now), Info: t.Info,
+		})
+	}
+	return r
+}
+
+func (q *queue) held(t *ticket) store.Reply {
+	r := store.Reply{Status: store.Held, Number: t.number, Left: duration(t.expires - q.now), Depth: 1}
+	for _, h := range q.holders[:slices.Index(q.holders, t)] {
+		if h.number == t.number && !h.kept {
+			r.Depth++
+		}
+	}
+	return r
+}
+
+func (q *queue) queued(t *ticket, op *store.Op) store.Reply {
+	r := store.Reply{Status: store.Queued, Left: duration(t.expires - q.now), Now: q.now / 1000}
+	next := int64(math.MaxInt64)
+	if head := q.waiters[0]; head != t {
+		next = head.expires
+	}
+	for _, h := range q.holders {
+		next = min(next, h.expires)
+		if op.Kind == store.Acquire && t.Trace != "" {
+			r.Holder = cmp.Or(r.Holder, h.Trace)
+		}
+	}
+	r.Wake = duration(next - q.now)
+	return r
+}
+
+func (q *queue) newTicket(op *store.Op) *ticket {
+	ttl := micros(op.TTL)
+	return &ticket{id: op.Ticket, Request: *op.Request, ttl: ttl, since: q.now, expires: q.now + ttl}
+}
+
+func (q *queue) hold(t *ticket, number int64) {
+	t.number, t.since = number, q.now
+	q.holders = append(q.holders, t)
+}
+
+func (q *queue) nextNumber() int64 {
+	q.mark = max(q.now, q.mark+1)
+	return q.mark
+}
+
+// ownersHold returns a holder with t's owner, or nil.
+func (q *queue) ownersHold(t *ticket) *ticket {
+	for _, h := range q.holders {
+		if t.Owner != "" && h.Owner == t.Owner {
+			return h
+		}
+	}
+	return nil
+}
+
+// remove takes the waiter id, if there is one, out of the queue.
+func (q *queue) remove(id string) {
+	q.waiters = slices.DeleteFunc(q.waiters, func(t *ticket) bool { return t.id == id })
+}
+
+func (q *queue) expired(t *ticket) bool { return t.expires <= q.now }
+
+func (q *queue) live() []*ticket {
+	return slices.DeleteFunc(slices.Concat(q.holders, q.waiters), q.expired)
+}
+
+func alike(a, b *ticket) bool { return a.Mode == b.Mode && a.Weight == b.Weight }
+
+func find(tickets []*ticket, id string) *ticket {
+	for _, t := range tickets {
+		if t.id == id {
+			return t
+		}
+	}
+	return nil
+}
+
+// micros rounds d up to whole milliseconds.
+func micros(d time.Duration) int64 {
+	if d <= 0 {
+		return 0
+	}
+	return ((d - 1).Milliseconds() + 1) * 1000
+}
+
+// duration converts microseconds, within what a Duration can hold.
+func duration(us int64) time.Duration {
+	return time.Duration(min(max(us, 0), math.MaxInt64/1000)) * time.Microsecond
+}
