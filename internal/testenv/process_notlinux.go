@@ -1,0 +1,8 @@
+//go:build !linux
+
+package testenv
+
+import "os/exec"
+
+// dieWithParent does nothing: only Linux can ask for it.
+func dieWithParent(*exec.Cmd) {}
