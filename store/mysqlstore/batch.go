@@ -3,15 +3,11 @@ package mysqlstore
 import (
 	"bytes"
 	"context"
-	"database/sql/driver"
-	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
-	"github.com/go-sql-driver/mysql"
 
 	"github.com/batonlock/baton/store"
 )
@@ -31,8 +27,6 @@ const (
 	maxResends = 3
 )
 
-var errFull = fmt.Errorf("mysqlstore: the lock's holders and waiters, with their content, exceed %d MiB", maxQueue>>20)
-
 // batch is one attempt after another to run the ops of some rows.
 type batch struct {
 	*session
@@ -40,22 +34,6 @@ type batch struct {
 	// unclaimed counts the rows that the last attempt stored, in statements that
 	// did not store all of theirs. The next read tells which they were.
 	unclaimed int64
-}
-
-func validate(op *store.Op) error {
-	switch {
-	case op.Kind < store.Acquire || op.Kind > store.Inspect:
-		return fmt.Errorf("mysqlstore: unknown operation %d", op.Kind)
-	case len(op.Name) > store.MaxName:
-		return fmt.Errorf("mysqlstore: the name is longer than %d bytes", store.MaxName)
-	case adds(op) && (op.Request == nil || len(op.Ticket) != store.TicketLen):
-		return errors.New("mysqlstore: the operation lacks a request or a valid ticket")
-	}
-	return nil
-}
-
-func adds(op *store.Op) bool {
-	return op.Kind == store.Acquire || op.Kind == store.Try || op.Kind == store.Seize
 }
 
 // run gives every op its outcome.
@@ -186,20 +164,21 @@ func (b *batch) compute(r *row, snap snapshot) bool {
 		return false
 	}
 	mark, size, inspected := q.mark, len(r.queue), true
+	if size > maxQueue/2 && slices.ContainsFunc(r.ops, adds) {
+		// Dead tickets must not keep live ones out.
+		q.settle()
+		size = len(q.encode())
+	}
 	for _, op := range r.ops {
-		op.Reply, op.Err = store.Reply{}, nil
 		inspected = inspected && op.Kind == store.Inspect
-		if adds(op) && find(q.holders, op.Ticket) == nil && find(q.waiters, op.Ticket) == nil {
-			if size += len((&queue{holders: []*ticket{q.newTicket(op)}}).encode()); size > maxQueue {
-				// Dead tickets must not keep the live ones out.
-				q.settle()
-				if size = len(q.encode()); size > maxQueue && op.Kind != store.Seize {
-					op.Err = errFull
-					continue
-				}
+		if adds(op) && op.Kind != store.Seize && q.find(op.Ticket) == nil {
+			if size >= maxQueue {
+				fail(op, errFull)
+				continue
 			}
+			size += len(q.newTicket(op).encode(nil))
 		}
-		op.Reply = q.apply(op)
+		op.Reply, op.Err, op.Final = q.apply(op), nil, false
 	}
 	if inspected {
 		return false
@@ -256,18 +235,8 @@ func (r *row) finish() {
 func (r *row) fail(err error) {
 	r.done = true
 	for _, op := range r.ops {
-		op.Reply, op.Err = store.Reply{}, err
+		fail(op, err)
 	}
-}
-
-// refused reports that the server rolled a statement back to let another through.
-func refused(err error) bool {
-	return hasCode(err, erDeadlock, erLockWaitTimeout, erRecordChanged, erRolledBack)
-}
-
-func connectionLost(err error) bool {
-	return errors.Is(err, mysql.ErrInvalidConn) || errors.Is(err, driver.ErrBadConn) ||
-		hasCode(err, erShutdown, erInterrupted, erConnectionKilled)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -2,33 +2,36 @@ package mysqlstore
 
 import (
 	"encoding/binary"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/batonlock/baton/store"
 )
 
-var errDamaged = errors.New("mysqlstore: the lock's row in baton_locks is damaged; delete it")
-
-// encode returns the queue column: each holder and then each waiter, as varints
-// followed by strings with their lengths. Changing it needs a new format version.
+// encode returns the queue column: each holder and then each waiter. Changing
+// it needs a new format version.
 func (q *queue) encode() []byte {
 	var b []byte
 	for _, t := range slices.Concat(q.holders, q.waiters) {
-		var kept int64
-		if t.kept {
-			kept = 1
-		}
-		for _, n := range [...]int64{
-			int64(t.Mode), int64(t.Weight), int64(t.Size), int64(t.MinHold), int64(t.PID),
-			t.ttl, t.since, t.expires, t.number, kept,
-		} {
-			b = binary.AppendVarint(b, n)
-		}
-		for _, s := range t.texts() {
-			b = append(binary.AppendVarint(b, int64(len(*s))), *s...)
-		}
+		b = t.encode(b)
+	}
+	return b
+}
+
+// encode appends t's numbers as varints, then its strings, each after its length.
+func (t *ticket) encode(b []byte) []byte {
+	var kept int64
+	if t.kept {
+		kept = 1
+	}
+	for _, n := range [...]int64{
+		int64(t.Mode), int64(t.Weight), int64(t.Size), int64(t.MinHold), int64(t.PID),
+		t.ttl, t.since, t.expires, t.number, kept,
+	} {
+		b = binary.AppendVarint(b, n)
+	}
+	for _, s := range t.texts() {
+		b = append(binary.AppendVarint(b, int64(len(*s))), *s...)
 	}
 	return b
 }

@@ -18,10 +18,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-
-	"github.com/go-sql-driver/mysql"
 
 	"github.com/batonlock/baton/store"
 )
@@ -31,12 +28,6 @@ var schema string
 
 // format is the version in schema.sql.
 const format = 1
-
-var (
-	errNilDB      = errors.New("mysqlstore: the *sql.DB is nil")
-	errNoTables   = errors.New("mysqlstore: Baton's tables are missing from this database; call Migrate or run schema.sql")
-	errAutocommit = errors.New("mysqlstore: autocommit is off; add autocommit=1 to the DSN")
-)
 
 // Store is a database that keeps locks. Several clients may share one.
 type Store struct {
@@ -97,42 +88,3 @@ func probe(ctx context.Context, db *sql.DB) error {
 	return err
 }
 
-func checkFormat(version int) error {
-	if version == format {
-		return nil
-	}
-	return fmt.Errorf("mysqlstore: the tables have format %d, but this version of Baton knows only format %d; upgrade Baton", version, format)
-}
-
-// explain turns the server's complaint about a table or a column into advice.
-func explain(ctx context.Context, db *sql.DB, err error) error {
-	if !hasCode(err, erNoSuchTable, erBadField) {
-		return err
-	}
-	var version int
-	if db.QueryRowContext(ctx, "SELECT version FROM baton_meta LIMIT 1").Scan(&version) == nil && version != format {
-		return checkFormat(version)
-	}
-	if hasCode(err, erNoSuchTable) {
-		return errNoTables
-	}
-	return fmt.Errorf("mysqlstore: the tables differ from schema.sql: %w", err)
-}
-
-// The server's error numbers.
-const (
-	erRecordChanged    = 1020
-	erShutdown         = 1053
-	erBadField         = 1054
-	erNoSuchTable      = 1146
-	erLockWaitTimeout  = 1205
-	erDeadlock         = 1213
-	erInterrupted      = 1317
-	erConnectionKilled = 1927
-	erRolledBack       = 3101
-)
-
-func hasCode(err error, codes ...uint16) bool {
-	e, ok := errors.AsType[*mysql.MySQLError](err)
-	return ok && slices.Contains(codes, e.Number)
-}

@@ -37,13 +37,13 @@ func (q *queue) apply(op *store.Op) store.Reply {
 	if op.Kind == store.Inspect {
 		return q.inspect()
 	}
-	if t := find(q.waiters, op.Ticket); t != nil && t.expires <= q.now+waitTTL-waitSlack {
+	if t := q.find(op.Ticket); t != nil && t.number == 0 && t.expires <= q.now+waitTTL-waitSlack {
 		t.expires = q.now + waitTTL
 	}
 	q.settle()
 	defer q.settle()
 
-	t := cmp.Or(find(q.holders, op.Ticket), find(q.waiters, op.Ticket))
+	t := q.find(op.Ticket)
 	switch {
 	case op.Kind == store.Evict:
 		return q.evict(op.Number)
@@ -51,10 +51,11 @@ func (q *queue) apply(op *store.Op) store.Reply {
 		return q.seize(op)
 	case t == nil && (op.Kind == store.Acquire || op.Kind == store.Try):
 		return q.acquire(op)
+	case t != nil && (op.Kind == store.Release || op.Kind == store.Disown):
+		q.release(t, op)
+		return store.Reply{Status: store.Done}
 	case t == nil || t.kept:
 		return store.Reply{Status: store.Gone}
-	case op.Kind == store.Release || op.Kind == store.Disown:
-		return q.release(t, op)
 	case op.Kind == store.Downgrade || op.Kind == store.Upgrade:
 		return q.convert(t, op)
 	default:
@@ -73,7 +74,7 @@ func (q *queue) settle() {
 				break
 			}
 			t.expires = min(t.expires, q.now+t.ttl)
-			q.hold(t, q.nextNumber())
+			q.grant(t)
 		}
 		q.waiters = q.waiters[1:]
 	}
@@ -109,9 +110,9 @@ func (q *queue) acquire(op *store.Op) store.Reply {
 	case h != nil && !alike(h, t):
 		return store.Reply{Status: store.WrongMode}
 	case h != nil:
-		q.hold(t, h.number)
+		q.join(t, h)
 	case len(q.waiters) == 0 && q.fits(t):
-		q.hold(t, q.nextNumber())
+		q.grant(t)
 	case op.Kind == store.Try:
 		return store.Reply{Status: store.Busy}
 	default:
@@ -124,10 +125,9 @@ func (q *queue) acquire(op *store.Op) store.Reply {
 
 func (q *queue) seize(op *store.Op) store.Reply {
 	t := q.newTicket(op)
-	t.Mode, t.Weight, t.Size = store.Exclusive, 1, 0
 	q.remove(t.id)
 	q.holders = slices.DeleteFunc(q.holders, func(h *ticket) bool { return !h.kept })
-	q.hold(t, q.nextNumber())
+	q.grant(t)
 	return q.held(t)
 }
 
@@ -138,21 +138,20 @@ func (q *queue) renew(t *ticket, op *store.Op) store.Reply {
 			return q.queued(t, op)
 		}
 		q.remove(t.id)
-		q.hold(t, h.number)
+		q.join(t, h)
 		t.expires = q.now
 	}
 	t.expires = max(t.expires, q.now+micros(op.TTL))
 	return q.held(t)
 }
 
-func (q *queue) release(t *ticket, op *store.Op) store.Reply {
-	done := store.Reply{Status: store.Done}
-	if t.number == 0 {
+func (q *queue) release(t *ticket, op *store.Op) {
+	if t.number == 0 || t.kept {
 		q.remove(t.id)
-		return done
+		return
 	}
 	if op.TTL > 0 && t.Mode == store.Exclusive {
-		q.holders = slices.DeleteFunc(q.holders, func(h *ticket) bool { return h.kept })
+		q.holders = slices.DeleteFunc(q.holders, func(h *ticket) bool { return h.kept && h.number != t.number })
 	}
 	t.keep(q.now + micros(op.TTL))
 	for _, h := range q.holders {
@@ -160,7 +159,6 @@ func (q *queue) release(t *ticket, op *store.Op) store.Reply {
 			h.keep(h.since + micros(h.MinHold))
 		}
 	}
-	return done
 }
 
 // keep makes t a kept hold, which settle drops if until is not in the future.
@@ -170,15 +168,16 @@ func (q *queue) convert(t *ticket, op *store.Op) store.Reply {
 	switch {
 	case t.number == 0:
 		return store.Reply{Status: store.Gone}
-	case op.Kind == store.Upgrade && t.Mode == store.Exclusive && t.number > op.Number:
-	case t.number != op.Number:
-		return store.Reply{Status: store.Gone}
 	case op.Kind == store.Downgrade:
-		t.Mode, t.Weight, t.Size = store.Shared, 1, 0
-	case len(q.holders) > 1:
+		if t.number == op.Number {
+			t.Mode = store.Shared
+		}
+	case t.Mode == store.Exclusive && t.number > op.Number:
+		// Upgraded already.
+	case t.number != op.Number || len(q.holders) > 1:
 		return store.Reply{Status: store.Busy}
 	default:
-		t.Mode, t.Weight, t.Size, t.number = store.Exclusive, 1, 0, q.nextNumber()
+		t.Mode, t.number, t.since = store.Exclusive, q.nextNumber(), q.now
 	}
 	return q.held(t)
 }
@@ -206,7 +205,7 @@ func (q *queue) inspect() store.Reply {
 func (q *queue) held(t *ticket) store.Reply {
 	r := store.Reply{Status: store.Held, Number: t.number, Left: duration(t.expires - q.now), Depth: 1}
 	for _, h := range q.holders[:slices.Index(q.holders, t)] {
-		if h.number == t.number && !h.kept {
+		if h.number == t.number {
 			r.Depth++
 		}
 	}
@@ -234,8 +233,14 @@ func (q *queue) newTicket(op *store.Op) *ticket {
 	return &ticket{id: op.Ticket, Request: *op.Request, ttl: ttl, since: q.now, expires: q.now + ttl}
 }
 
-func (q *queue) hold(t *ticket, number int64) {
-	t.number, t.since = number, q.now
+func (q *queue) grant(t *ticket) {
+	t.number, t.since = q.nextNumber(), q.now
+	q.holders = append(q.holders, t)
+}
+
+// join makes t one more holder of h's grant.
+func (q *queue) join(t, h *ticket) {
+	t.number, t.since = h.number, h.since
 	q.holders = append(q.holders, t)
 }
 
@@ -244,14 +249,14 @@ func (q *queue) nextNumber() int64 {
 	return q.mark
 }
 
-// ownersHold returns a holder with t's owner, or nil.
-func (q *queue) ownersHold(t *ticket) *ticket {
+// ownersHold returns a holder of the oldest hold with t's owner, or nil.
+func (q *queue) ownersHold(t *ticket) (oldest *ticket) {
 	for _, h := range q.holders {
-		if t.Owner != "" && h.Owner == t.Owner {
-			return h
+		if t.Owner != "" && h.Owner == t.Owner && (oldest == nil || h.number < oldest.number) {
+			oldest = h
 		}
 	}
-	return nil
+	return oldest
 }
 
 // remove takes the waiter id, if there is one, out of the queue.
@@ -267,10 +272,12 @@ func (q *queue) live() []*ticket {
 
 func alike(a, b *ticket) bool { return a.Mode == b.Mode && a.Weight == b.Weight }
 
-func find(tickets []*ticket, id string) *ticket {
-	for _, t := range tickets {
-		if t.id == id {
-			return t
+func (q *queue) find(id string) *ticket {
+	for _, tickets := range [...][]*ticket{q.holders, q.waiters} {
+		for _, t := range tickets {
+			if t.id == id {
+				return t
+			}
 		}
 	}
 	return nil

@@ -39,10 +39,11 @@ func (s *session) group(ops []*store.Op) []*row {
 	var rows []*row
 	byName := make(map[string]*row, len(ops))
 	for _, op := range ops {
-		op.Reply, op.Err = store.Reply{}, validate(op)
-		if op.Err != nil {
+		if err := validate(op); err != nil {
+			fail(op, err)
 			continue
 		}
+		op.Reply, op.Err, op.Final = store.Reply{}, nil, false
 		r := byName[op.Name]
 		if r == nil {
 			r = &row{id: newRowID(s.prefix, op.Name), name: op.Name}
@@ -53,6 +54,22 @@ func (s *session) group(ops []*store.Op) []*row {
 	}
 	slices.SortFunc(rows, func(a, b *row) int { return bytes.Compare(a.id[:], b.id[:]) })
 	return rows
+}
+
+func validate(op *store.Op) error {
+	switch {
+	case op.Kind < store.Acquire || op.Kind > store.Inspect:
+		return unusablef("unknown operation %d", op.Kind)
+	case len(op.Name) > store.MaxName:
+		return unusablef("the name is longer than %d bytes", store.MaxName)
+	case adds(op) && (op.Request == nil || len(op.Ticket) != store.TicketLen):
+		return unusablef("the operation lacks a request or a valid ticket")
+	}
+	return nil
+}
+
+func adds(op *store.Op) bool {
+	return op.Kind == store.Acquire || op.Kind == store.Try || op.Kind == store.Seize
 }
 
 func (s *session) crowdedHint(r *row) *atomic.Bool { return &s.crowded[r.id[len(r.id)-1]] }

@@ -21,56 +21,49 @@ const (
 // sweeper deletes the rows of unused names, whoever left them, from a session's
 // first operation until its Close.
 type sweeper struct {
-	db     *sql.DB
-	once   sync.Once // starts the goroutine, or rules that out
-	cancel context.CancelFunc
-	done   chan struct{}
+	db          *sql.DB
+	begun       sync.Once // starts the goroutine, or rules that out
+	quit, abort context.CancelFunc
+	done        chan struct{}
 }
 
 func newSweeper(db *sql.DB) *sweeper {
-	return &sweeper{db: db, cancel: func() {}, done: make(chan struct{})}
+	return &sweeper{db: db, quit: func() {}, abort: func() {}, done: make(chan struct{})}
 }
 
 func (w *sweeper) start() {
-	w.once.Do(func() {
-		var open context.Context
-		open, w.cancel = context.WithCancel(context.Background())
-		go w.run(open)
+	w.begun.Do(func() {
+		var idle, work context.Context
+		idle, w.quit = context.WithCancel(context.Background())
+		work, w.abort = context.WithCancel(context.Background())
+		go func() {
+			defer close(w.done)
+			for {
+				// A failed sweep loses nothing: the next one finds the same rows.
+				_ = sweepIfDue(work, w.db)
+				if sleep(idle, sweepEvery) != nil {
+					return
+				}
+			}
+		}()
 	})
 }
 
 func (w *sweeper) stop() {
-	w.once.Do(func() { close(w.done) })
-	w.cancel()
-	<-w.done
-}
-
-func (w *sweeper) run(open context.Context) {
-	defer close(w.done)
-	for {
-		// A failed sweep loses nothing: the next one finds the same rows.
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-		swept := make(chan struct{})
-		go func() {
-			defer close(swept)
-			defer cancel()
-			_ = sweepIfDue(ctx, w.db)
-		}()
-		select {
-		case <-swept:
-		case <-open.Done():
-			_ = sleep(ctx, sweepGrace)
-			cancel()
-			<-swept
-		}
-		if sleep(open, sweepEvery) != nil {
-			return
-		}
+	w.begun.Do(func() { close(w.done) })
+	w.quit()
+	select {
+	case <-w.done:
+	case <-time.After(sweepGrace):
 	}
+	w.abort()
+	<-w.done
 }
 
 // sweepIfDue sweeps unless another client has just begun to.
 func sweepIfDue(ctx context.Context, db *sql.DB) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
 	n, err := exec(ctx, db, "UPDATE baton_meta SET swept = "+clock+" WHERE id = 1 AND version = "+num(format)+
 		" AND ABS("+clock+" - swept) >= "+num(sweepEvery.Microseconds())+" AND @@autocommit = 1")
 	if n == 0 {
@@ -101,7 +94,7 @@ func sweep(ctx context.Context, db *sql.DB) error {
 		if _, err := exec(ctx, db, "UPDATE baton_meta SET mark = GREATEST(mark, "+num(mark)+") WHERE id = 1"); err != nil {
 			return err
 		}
-		_, err = exec(ctx, db, "DELETE l FROM baton_locks l FORCE INDEX (PRIMARY) WHERE id IN ("+idList(rows)+") AND mark <= "+num(mark)+unused)
+		_, err = exec(ctx, db, "DELETE FROM baton_locks WHERE id IN ("+idList(rows)+") AND mark <= "+num(mark)+unused+" LIMIT "+num(pageRows))
 		if err != nil || len(rows) < pageRows {
 			return err
 		}
