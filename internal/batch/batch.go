@@ -1,0 +1,144 @@
+// Package batch sends items in batches, with no timer: a lone item goes out at
+// once, and items that arrive together, or while every sender is busy, go out
+// together.
+package batch
+
+import (
+	"runtime"
+	"sync"
+)
+
+const (
+	// maxSenders bounds the batches in flight to one shard. Several are needed to
+	// fill a slow link, and to get past a stalled connection.
+	maxSenders = 8
+	maxItems   = 1024
+)
+
+// Batcher keeps a queue for each shard, so a stalled one delays no other.
+type Batcher[T any] struct {
+	shardOf func(T) string
+	send    func([]T)
+	// summons hands a shard to a parked sender. Senders are kept because a new
+	// goroutine would first have to grow its stack.
+	summons chan *shard[T]
+	closed  chan struct{}
+
+	mu     sync.Mutex
+	shards map[string]*shard[T]
+}
+
+// shard is guarded by the Batcher's mutex.
+type shard[T any] struct {
+	pending  []T
+	senders  int
+	summoned bool // a sender is on its way to take pending
+	crowded  bool // the last batch had company
+}
+
+// New returns a Batcher that calls send, which must not keep the slice.
+func New[T any](shardOf func(T) string, send func([]T)) *Batcher[T] {
+	return &Batcher[T]{
+		shardOf: shardOf, send: send,
+		summons: make(chan *shard[T]), closed: make(chan struct{}), shards: map[string]*shard[T]{},
+	}
+}
+
+// Add queues items without blocking. It still works after Close.
+func (b *Batcher[T]) Add(items []T) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, item := range items {
+		s := b.shard(item)
+		s.pending = append(s.pending, item)
+		b.summon(s)
+	}
+}
+
+// Send is Add for one item and a caller who can afford to block. If the shard
+// is idle, the caller sends it, which saves two goroutine switches.
+func (b *Batcher[T]) Send(item T) {
+	items := []T{item}
+	b.mu.Lock()
+	s := b.shard(item)
+	if s.senders > 0 || s.crowded {
+		b.mu.Unlock()
+		b.Add(items)
+		return
+	}
+	s.senders++
+	b.mu.Unlock()
+	b.send(items)
+	b.mu.Lock()
+	s.senders--
+	b.summon(s)
+	b.mu.Unlock()
+}
+
+// Close lets each sender end when it has nothing to send.
+func (b *Batcher[T]) Close() { close(b.closed) }
+
+func (b *Batcher[T]) shard(item T) *shard[T] {
+	name := b.shardOf(item)
+	s := b.shards[name]
+	if s == nil {
+		s = &shard[T]{}
+		b.shards[name] = s
+	}
+	return s
+}
+
+func (b *Batcher[T]) summon(s *shard[T]) {
+	if s.summoned || len(s.pending) == 0 || s.senders == maxSenders {
+		return
+	}
+	s.summoned = true
+	s.senders++
+	select {
+	case b.summons <- s:
+	default:
+		go b.sender(s)
+	}
+}
+
+func (b *Batcher[T]) sender(s *shard[T]) {
+	var items []T
+	for {
+		items = b.drain(s, items)
+		select {
+		case s = <-b.summons:
+		case <-b.closed:
+			return
+		}
+	}
+}
+
+// drain sends batches until s is empty or another sender is on its way.
+func (b *Batcher[T]) drain(s *shard[T], items []T) []T {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for {
+		if s.crowded || s.senders > 1 {
+			// Callers that are ready to run are about to add their items.
+			b.mu.Unlock()
+			runtime.Gosched()
+			b.mu.Lock()
+		}
+		if len(s.pending) <= maxItems {
+			items, s.pending = s.pending, items[:0]
+		} else {
+			items, s.pending = s.pending[:maxItems:maxItems], s.pending[maxItems:]
+		}
+		s.summoned, s.crowded = false, len(items) > 1
+		b.summon(s)
+		b.mu.Unlock()
+		b.send(items)
+		clear(items)
+		b.mu.Lock()
+		if s.summoned || len(s.pending) == 0 {
+			s.senders--
+			return items
+		}
+		s.summoned = true
+	}
+}
