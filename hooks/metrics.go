@@ -1,0 +1,160 @@
+package hooks
+
+import (
+	"context"
+	"sync"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+)
+
+// maxSeries bounds the pairs of lock kind and group, in case a group function
+// is not bounded itself. Later groups are reported as otherGroup.
+const (
+	maxSeries  = 200
+	otherGroup = "_OTHER"
+)
+
+// buckets run from a turn passed in memory to a long job, in seconds.
+var buckets = []float64{
+	0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800,
+}
+
+// metrics is the listener that records measurements.
+type metrics struct {
+	wait, hold                                     metric.Float64Histogram
+	holders, waiters                               metric.Int64UpDownCounter
+	acquires, renewals, losses, fallbacks, dropped metric.Int64Counter
+
+	mu     sync.RWMutex
+	series map[seriesKey]*series
+}
+
+type seriesKey struct {
+	lock  LockKind
+	group string
+}
+
+// series holds the options of one kind and group, built once because building
+// them costs more than recording. It does not change.
+type series struct {
+	plain    attributes
+	outcomes map[Outcome]attributes
+}
+
+type attributes struct {
+	add    []metric.AddOption
+	record []metric.RecordOption
+}
+
+func newAttributes(attrs ...attribute.KeyValue) attributes {
+	set := metric.WithAttributeSet(attribute.NewSet(attrs...))
+	return attributes{[]metric.AddOption{set}, []metric.RecordOption{set}}
+}
+
+// made hands an instrument's error to OpenTelemetry. The instrument still works.
+func made[T any](instrument T, err error) T {
+	if err != nil {
+		otel.Handle(err)
+	}
+	return instrument
+}
+
+func newMetrics(provider metric.MeterProvider) *metrics {
+	if provider == nil {
+		provider = otel.GetMeterProvider()
+	}
+	meter := provider.Meter(scope, metric.WithInstrumentationVersion(version()))
+	histogram := func(name, about string) metric.Float64Histogram {
+		return made(meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(about),
+			metric.WithExplicitBucketBoundaries(buckets...)))
+	}
+	gauge := func(name, unit, about string) metric.Int64UpDownCounter {
+		return made(meter.Int64UpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(about)))
+	}
+	counter := func(name, unit, about string) metric.Int64Counter {
+		return made(meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(about)))
+	}
+	return &metrics{
+		wait:      histogram("baton.wait.duration", "Time from an acquire's call to its outcome."),
+		hold:      histogram("baton.hold.duration", "Time from a lease's start to its release or loss."),
+		holders:   gauge("baton.holders", "{lease}", "Leases held now."),
+		waiters:   gauge("baton.waiters", "{acquire}", "Acquires waiting in a queue now."),
+		acquires:  counter("baton.acquires", "{acquire}", "Acquires, by outcome."),
+		renewals:  counter("baton.renewals", "{renewal}", "Lease renewals."),
+		losses:    counter("baton.losses", "{lease}", "Leases that ended other than by Unlock."),
+		fallbacks: counter("baton.fallbacks", "{outage}", "Times that waiting fell back from pub/sub to retries."),
+		dropped:   counter("baton.events.dropped", "{event}", "Events that a slow hook or logger missed."),
+		series:    map[seriesKey]*series{},
+	}
+}
+
+// seriesOf returns nil if nothing would be recorded. That is decided once for an
+// acquire, so that a provider installed halfway cannot unbalance the gauges.
+func (m *metrics) seriesOf(ctx context.Context, subject *Subject) *series {
+	if !m.wait.Enabled(ctx) && !m.hold.Enabled(ctx) && !m.holders.Enabled(ctx) && !m.waiters.Enabled(ctx) &&
+		!m.acquires.Enabled(ctx) && !m.renewals.Enabled(ctx) && !m.losses.Enabled(ctx) {
+		return nil
+	}
+	key := seriesKey{subject.Lock, subject.Group}
+	m.mu.RLock()
+	s := m.series[key]
+	m.mu.RUnlock()
+	if s != nil {
+		return s
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.series[key] == nil && len(m.series) >= maxSeries {
+		key.group = otherGroup
+	}
+	if m.series[key] == nil {
+		m.series[key] = newSeries(key)
+	}
+	return m.series[key]
+}
+
+func newSeries(key seriesKey) *series {
+	attrs := []attribute.KeyValue{keyKind.String(string(key.lock))}
+	if key.group != "" {
+		attrs = append(attrs, keyGroup.String(text(key.group)))
+	}
+	s := &series{plain: newAttributes(attrs...), outcomes: map[Outcome]attributes{}}
+	for _, o := range []Outcome{Acquired, Busy, TimedOut, Canceled, Refused, Errored, Released, Expired, AtLimit, Closed} {
+		s.outcomes[o] = newAttributes(append([]attribute.KeyValue{keyOutcome.String(string(o))}, attrs...)...)
+	}
+	return s
+}
+
+func (m *metrics) record(ctx context.Context, f *Flow, e *Event) {
+	if e.Kind == Fallback {
+		m.fallbacks.Add(ctx, 1)
+	}
+	if f.series == nil {
+		return
+	}
+	plain, outcome := f.series.plain, f.series.outcomes[e.Outcome]
+	switch e.Kind {
+	case Wait:
+		m.waiters.Add(ctx, 1, plain.add...)
+	case Success, Failure:
+		if f.queued {
+			m.waiters.Add(ctx, -1, plain.add...)
+		}
+		if e.Kind == Success {
+			m.holders.Add(ctx, 1, plain.add...)
+		}
+		m.acquires.Add(ctx, 1, outcome.add...)
+		m.wait.Record(ctx, e.Waited.Seconds(), outcome.record...)
+	case Renew:
+		m.renewals.Add(ctx, 1, plain.add...)
+	case Release, Lost:
+		if e.Kind == Lost {
+			m.losses.Add(ctx, 1, outcome.add...)
+		}
+		m.holders.Add(ctx, -1, plain.add...)
+		m.hold.Record(ctx, e.Held.Seconds(), outcome.record...)
+	default:
+	}
+}
