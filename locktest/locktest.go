@@ -18,6 +18,8 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/batonlock/baton/client"
 )
 
 // Server is an embedded Redis on a loopback port. It is safe for concurrent use.
@@ -53,6 +55,18 @@ func Redis(t testing.TB) *redis.Client {
 	}
 	t.Cleanup(s.Close)
 	return s.Client()
+}
+
+// New starts an empty server and returns a lock client of it. Both are closed
+// when the test ends.
+func New(t testing.TB, opts ...client.Option) *client.Client {
+	t.Helper()
+	c, err := client.New(Redis(t), opts...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = c.Close() })
+	return c
 }
 
 // Addr returns the server's host and port.

@@ -92,6 +92,8 @@ type Op struct {
 	Number int64
 	// Request is set for Acquire, Try and Seize.
 	Request *Request
+	// Reason is for the notice to the holders that Evict removes.
+	Reason string
 
 	Reply
 	// Err is set instead of Reply. The operation may have run all the same.

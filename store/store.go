@@ -115,6 +115,7 @@ type Notice struct {
 	Name   string // for Watching and Doubt
 	Ticket string // for the other kinds
 	Number int64  // for Granted
+	Reason string // for Evicted: the Evict's Reason, or the Seize's Label
 	At     int64  // for Granted and Due, in the server's milliseconds
 }
 

@@ -141,6 +141,8 @@ func (s *session) args(c *call) []any {
 		var last any = op.Number
 		if op.Request != nil {
 			last = encodeRequest(op.Request)
+		} else if op.Kind == store.Evict {
+			last = fmt.Sprint(op.Number, " ", op.Reason)
 		}
 		args = append(args, kindArgs[op.Kind], op.Ticket, millis(op.TTL), last)
 	}

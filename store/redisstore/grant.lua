@@ -33,8 +33,8 @@ local function dropHolder(t)
 end
 
 -- revoke tells a holder's client that it lost the lock: 'e'victed or 'd'isowned.
-local function revoke(t, why)
-  publish(channel('client:' .. sub(t.id, 1, 16)), why .. t.id)
+local function revoke(t, how, reason)
+  publish(channel('client:' .. sub(t.id, 1, 16)), how .. t.id .. '0 0 ' .. reason)
 end
 
 -- holdOf returns a holder with the owner of t, if there is one.
@@ -57,7 +57,7 @@ local function promote(caller)
       t.number, t.expiry = nextNumber(), math.min(t.expiry, now + t.ttl)
       L.first, L.mode, L.used, L.due = t.next, t.mode, L.used + t.weight, math.min(L.due, t.expiry)
       touch(t)
-      if t.id ~= caller then publish(lane(t), format('g%s%d %d', t.id, t.number, t.expiry)) end
+      if t.id ~= caller then publish(lane(t), format('g%s%d %d ', t.id, t.number, t.expiry)) end
       if t.mode == 'x' then return end
     else
       return
@@ -69,6 +69,6 @@ end
 -- would find it.
 local function warn(caller, first, due)
   if L.first ~= NONE and L.first ~= caller and L.due < now + 2 * HEARTBEAT and (L.first ~= first or L.due < due) then
-    publish(lane({id = L.first}), format('w%s0 %d', L.first, L.due))
+    publish(lane({id = L.first}), format('w%s0 %d ', L.first, L.due))
   end
 end

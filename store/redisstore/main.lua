@@ -4,7 +4,7 @@
 -- KEYS: one lock key for each operation, then the fence mark. The mark is left
 --       out while its slot migrates; nothing is granted without it.
 -- ARGV: four for each operation: kind, ticket id, milliseconds, and a request
---       (layout.go) or a grant number.
+--       (layout.go), a grant number, or for evict "<number> <reason>".
 -- Reply: one value for each operation: an error; a new grant's number; 0 for
 --       done; or {status, ...} as ops.lua lists.
 --

@@ -52,8 +52,9 @@ local function acquire(kind, id, ms, request)
   local t = newTicket(id, request, now + WAIT_TTL, 0, format('%d', now), format('%d', ms))
   if kind == 'seize' then
     local number = nextNumber()
+    local host, label, at = match(request, '^. %d+ %d+ %S+ %d+ %S+ %d+ (%d+) (%d+) ()')
     for _, h in ipairs(holders()) do
-      if h.kept == '0' then drop(h); revoke(h, 'e') end
+      if h.kept == '0' then drop(h); revoke(h, 'e', sub(request, at + host, at + host + label - 1)) end
     end
     return enter(t, number, ms)
   end
@@ -101,7 +102,7 @@ local function release(kind, t, ms)
         if marks and h.kept == '1' then drop(h) end
       elseif kind == 'disown' and h.kept == '0' then
         keep(h, math.floor(h.number / 1000) + match(h.request, '^. %d+ %d+ %S+ (%d+)') - now)
-        revoke(h, 'd')
+        revoke(h, 'd', '')
       end
     end
     recount() -- drops those kept for no time
@@ -116,12 +117,12 @@ local function setMode(t, mode)
   return held(t)
 end
 
-local function evict(number)
-  local reply = {GONE}
+local function evict(arg)
+  local reply, number, at = {GONE}, match(arg, '^(%d+) ()')
   for _, h in ipairs(holders()) do
-    if h.number == number then
+    if h.number == tonumber(number) then
       drop(h)
-      revoke(h, 'e')
+      revoke(h, 'e', sub(arg, at))
       reply = 0
     end
   end
@@ -131,7 +132,7 @@ end
 
 local function apply(kind, id, ms, arg)
   local t = L.tickets[id]
-  if kind == 'evict' then return evict(tonumber(arg)) end
+  if kind == 'evict' then return evict(arg) end
   if kind == 'release' or kind == 'disown' then return t and release(kind, t, ms) or {GONE} end
   if not t and (kind == 'acquire' or kind == 'try' or kind == 'seize') then return acquire(kind, id, ms, arg) end
   if not t or t.kept == '1' then

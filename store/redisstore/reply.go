@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"errors"
-	"strconv"
 	"strings"
 	"time"
 
@@ -110,20 +109,12 @@ func decodeHash(pairs values, now time.Time) ([]store.Ticket, error) {
 	return tickets, nil
 }
 
-var noticeKinds = map[byte]store.NoticeKind{'g': store.Granted, 'w': store.Due, 'e': store.Evicted, 'd': store.Disowned}
+var noticeKinds = map[string]store.NoticeKind{"g": store.Granted, "w": store.Due, "e": store.Evicted, "d": store.Disowned}
 
-// decodeNotice reads "<kind><ticket>", and "<number> <time>" if that follows.
-func decodeNotice(payload string) (n store.Notice, ok bool) {
-	if len(payload) <= store.TicketLen {
-		return n, false
-	}
-	n.Kind, ok = noticeKinds[payload[0]]
-	n.Ticket = payload[1 : 1+store.TicketLen]
-	if number, at, found := strings.Cut(payload[1+store.TicketLen:], " "); found {
-		var numberErr, atErr error
-		n.Number, numberErr = strconv.ParseInt(number, 10, 64)
-		n.At, atErr = strconv.ParseInt(at, 10, 64)
-		ok = ok && numberErr == nil && atErr == nil
-	}
-	return n, ok
+// decodeNotice reads "<kind><ticket><number> <time> <reason>".
+func decodeNotice(payload string) (store.Notice, bool) {
+	r := record{rest: payload}
+	n := store.Notice{Kind: noticeKinds[r.bytes(1)], Ticket: r.bytes(store.TicketLen), Number: r.number(), At: r.number()}
+	n.Reason = r.rest
+	return n, !r.bad && n.Kind != 0
 }

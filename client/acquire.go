@@ -1,0 +1,312 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/queue"
+	"github.com/batonlock/baton/store"
+	"github.com/batonlock/baton/watchdog"
+)
+
+// A failed acquire waits for its tickets to be withdrawn, so that its caller
+// finds them gone: briefly if its time is up or the server is failing. They are
+// withdrawn in the background in any case.
+const (
+	withdrawHurried = 50 * time.Millisecond
+	withdrawLimit   = time.Second
+)
+
+// attempt is an acquire in progress. It belongs to the calling goroutine.
+type attempt struct {
+	*Lease
+	caller context.Context
+	claims []Claim // sorted by name; claims[i] becomes holds[i]
+	began  time.Time
+	limit  <-chan time.Time // of WithMaxWait
+	// withdrawals are the tickets it gave up on the way.
+	withdrawals []*queue.Receipt
+}
+
+// acquire is the path of every call that locks. forWork gives the lease the
+// context that Do needs.
+func (c *Client) acquire(ctx context.Context, claims []Claim, opts []LockOption, forWork bool) (*Lease, error) {
+	settings, optsErr := c.defaults.with(opts)
+	claims, claimsErr := normalize(claims, settings.label)
+	l := &Lease{client: c, settings: settings, holds: make([]*hold, len(claims)), wake: make(chan struct{}, 1)}
+	l.outer, _ = FromContext(ctx)
+	a := attempt{Lease: l, caller: ctx, claims: claims, began: time.Now()}
+	subject := a.subject()
+	l.flow.Begin(ctx, c.events, subject, a.began)
+
+	err := cmp.Or(optsErr, claimsErr, ctx.Err())
+	if err == nil {
+		err = a.run()
+	}
+	if err != nil {
+		err = named(subject.Name, settings.label, err)
+		outcome := failureOutcome(ctx, err)
+		a.abandon(outcome)
+		l.flow.Emit(hooks.Event{Kind: hooks.Failure, Time: time.Now(), Outcome: outcome, Err: err})
+		return nil, err
+	}
+	l.open(claims, forWork)
+	return l, nil
+}
+
+func (a *attempt) subject() hooks.Subject {
+	s := hooks.Subject{Lock: hooks.Multi, Label: a.settings.label}
+	if len(a.claims) == 0 {
+		return s
+	}
+	if s.Name = a.claims[0].Name; a.client.group != nil {
+		s.Group = a.client.group(s.Name)
+	}
+	if len(a.claims) > 1 {
+		s.Names = make([]string, len(a.claims))
+		for i := range a.claims {
+			s.Names[i] = a.claims[i].Name
+		}
+	} else if mode := a.claims[0].Mode; int(mode) < len(modes) {
+		s.Lock = modes[mode].kind
+	}
+	return s
+}
+
+func (a *attempt) run() error {
+	if a.settings.maxWait > 0 {
+		timer := time.NewTimer(a.settings.maxWait)
+		defer timer.Stop()
+		a.limit = timer.C
+	}
+	todo, err := a.reenter()
+	if err != nil {
+		return err
+	}
+	for {
+		if err = a.takeAll(todo); err == nil {
+			// A grant that raced with the end of the context is handed back.
+			a.check()
+			err = cmp.Or(a.caller.Err(), a.lossSoFar())
+		}
+		// A name that was lost before the caller had it can be asked for again, by
+		// a call that may wait and has nothing to lose by starting over.
+		if !errors.Is(a.lossSoFar(), ErrLost) || !errors.Is(err, ErrLost) || len(todo) < len(a.claims) ||
+			!slices.ContainsFunc(a.claims, func(c Claim) bool { return c.waits() }) {
+			return err
+		}
+		a.withdraw(todo)
+	}
+}
+
+// reenter joins the holds that the context's leases have, and returns the
+// indexes of the other claims, in the order in which to take them.
+func (a *attempt) reenter() ([]int, error) {
+	todo := make([]int, 0, len(a.claims))
+	if a.outer != nil {
+		a.client.mu.Lock()
+		defer a.client.mu.Unlock()
+	}
+	for i := range a.claims {
+		c := &a.claims[i]
+		h := a.outerHold(c.Name)
+		if h == nil {
+			todo = append(todo, i)
+		} else if err := h.reenter(a.Lease, c); err != nil {
+			return nil, named(c.Name, a.settings.label, err)
+		}
+		a.holds[i] = h
+	}
+	slices.SortStableFunc(todo, func(i, j int) int { return a.claims[i].stage() - a.claims[j].stage() })
+	return todo, nil
+}
+
+func (a *attempt) outerHold(name string) *hold {
+	for l := a.outer; l != nil; l = l.outer {
+		if l.client == a.client && l.state == held {
+			if h := l.holdOf(name); h != nil {
+				return h
+			}
+		}
+	}
+	return nil
+}
+
+// takeAll takes the claims at todo, in order. It tries a run of them at once.
+// At a busy name it keeps only the names before it, and waits for that one in
+// its queue. So a call waits only for a name that sorts after all that it holds,
+// and no single-key caller can starve it.
+func (a *attempt) takeAll(todo []int) error {
+	for width := len(todo); len(todo) > 0; {
+		n := 1
+		for n < min(width, len(todo)) && a.claims[todo[n]].stage() == a.claims[todo[0]].stage() {
+			n++
+		}
+		taken, err := a.take(todo[:n])
+		if err != nil {
+			return err
+		}
+		// After a miss the runs start small, or many busy names would cost their square.
+		if todo = todo[taken:]; taken < n {
+			width = 1
+		} else {
+			width *= 4
+		}
+	}
+	return nil
+}
+
+// take asks for the claims at run, waiting only if there is just one, and
+// returns how many of the first it holds.
+func (a *attempt) take(run []int) (int, error) {
+	if err := a.ask(run); err != nil {
+		return 0, err
+	}
+	taken := len(run)
+	a.client.mu.Lock()
+	for n, i := range run {
+		err := a.holds[i].err
+		if err != nil && (!errors.Is(err, ErrBusy) || !a.claims[i].waits()) {
+			a.client.mu.Unlock()
+			return 0, named(a.claims[i].Name, a.settings.label, err)
+		} else if err != nil {
+			taken = min(taken, n)
+		}
+	}
+	a.client.mu.Unlock()
+	if taken < len(run) {
+		a.withdraw(run[taken:])
+	}
+	return taken, nil
+}
+
+// ask sends the claims at run and waits until each is held or refused.
+func (a *attempt) ask(run []int) error {
+	var one [1]queue.Request
+	requests := one[:0]
+	for _, i := range run {
+		requests = append(requests, a.request(i, len(run) > 1))
+	}
+	if requests[0].Kind == store.Try {
+		// It must not find its own earlier ticket in the way.
+		if err := a.awaitWithdrawals(a.caller.Done(), a.limit); err != nil {
+			return err
+		}
+	}
+	a.client.mu.Lock()
+	a.unanswered = len(run)
+	a.client.mu.Unlock()
+	now := a.began
+	if len(a.claims) > 1 || a.withdrawals != nil {
+		now = time.Now()
+	}
+	a.client.engine.Join(requests, now, a.caller.Done() == nil && a.limit == nil)
+	for {
+		select {
+		case <-a.wake:
+		case <-a.caller.Done():
+			return a.caller.Err()
+		case <-a.limit:
+			return a.timeout(run[0])
+		}
+		a.client.mu.Lock()
+		unanswered, cause := a.unanswered, a.cause
+		a.client.mu.Unlock()
+		if unanswered == 0 || cause != nil {
+			return cause
+		}
+	}
+}
+
+func (a *attempt) request(i int, tryOnly bool) queue.Request {
+	c, s, claim := a.client, a.settings, &a.claims[i]
+	h := &hold{client: c, name: claim.Name, first: a.Lease, claim: *claim, leases: []*Lease{a.Lease}}
+	a.holds[i] = h
+	q := queue.Request{
+		Rider: &h.rider, Observer: h, Name: claim.Name, Kind: store.Acquire, Terms: s.terms, Window: s.window, Depth: s.depth,
+		Request: store.Request{
+			Mode: modes[claim.Mode].store, Weight: max(claim.Permits, 1), Size: claim.Size, MinHold: s.minHold, Owner: s.owner,
+			Info: store.Info{Host: c.host, PID: c.pid, Content: cmp.Or(claim.Content, s.content), Label: s.label, Trace: a.flow.Trace()},
+		},
+	}
+	if claim.Force {
+		q.Kind = store.Seize
+	} else if tryOnly || !claim.waits() {
+		q.Kind = store.Try
+	}
+	if claim.Mode == Vacant {
+		q.MinHold, q.Owner = 0, ""
+	}
+	if claim.Keep > 0 {
+		q.Window = 0
+	}
+	if len(a.claims) > 1 {
+		// The limits start when it holds every name.
+		q.Window, q.Terms = 0, watchdog.Terms{TTL: s.terms.TTL, MaxRenewals: watchdog.Unlimited}
+	}
+	return q
+}
+
+func (a *attempt) timeout(i int) error {
+	err := fmt.Errorf("%w after %v", ErrWaitTimeout, a.settings.maxWait)
+	if trouble := a.client.engine.Trouble(&a.holds[i].rider); trouble != nil {
+		err = fmt.Errorf("%w, while the server was failing: %w", err, trouble)
+	}
+	return named(a.claims[i].Name, a.settings.label, err)
+}
+
+// lossSoFar is the cause if a name was lost during the acquire.
+func (a *attempt) lossSoFar() error {
+	a.client.mu.Lock()
+	defer a.client.mu.Unlock()
+	return a.cause
+}
+
+// withdraw gives up the holds at indexes, held or not.
+func (a *attempt) withdraw(indexes []int) {
+	var riders []*queue.Rider
+	a.client.mu.Lock()
+	for _, i := range indexes {
+		riders = a.dropFrom(a.holds[i:i+1], riders)
+		a.holds[i] = nil
+	}
+	if len(indexes) == len(a.holds) {
+		a.cause, a.limited = nil, false
+	}
+	a.client.mu.Unlock()
+	a.withdrawals = append(a.withdrawals, a.client.engine.Leave(riders, true, false))
+}
+
+func (a *attempt) awaitWithdrawals(cancelled <-chan struct{}, limit <-chan time.Time) error {
+	for ; len(a.withdrawals) > 0; a.withdrawals = a.withdrawals[1:] {
+		select {
+		case <-a.withdrawals[0].Done():
+		case <-cancelled:
+			return a.caller.Err()
+		case <-limit:
+			return ErrWaitTimeout
+		}
+	}
+	return nil
+}
+
+// abandon gives up everything.
+func (a *attempt) abandon(outcome hooks.Outcome) {
+	all := make([]int, len(a.holds))
+	for i := range all {
+		all[i] = i
+	}
+	a.withdraw(all)
+	limit := withdrawHurried
+	if outcome == hooks.Busy || outcome == hooks.Refused {
+		limit = withdrawLimit
+	}
+	if a.withdrawals = slices.DeleteFunc(a.withdrawals, func(r *queue.Receipt) bool { return r == nil }); len(a.withdrawals) > 0 {
+		_ = a.awaitWithdrawals(nil, time.After(limit))
+	}
+}

@@ -1,0 +1,119 @@
+package client
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/queue"
+)
+
+// hold is one name, asked for or held, and the leases that share it by
+// re-entry. It is its rider's queue.Observer.
+type hold struct {
+	client *Client
+	name   string
+	first  *Lease // whose acquire asked for it
+	rider  queue.Rider
+
+	// Client.mu guards the rest.
+	claim  Claim
+	leases []*Lease // the live ones
+	// fence is 0 until it is held.
+	fence int64
+	// err is why it was refused or lost.
+	err error
+	// converting says that an Upgrade or a Downgrade is under way.
+	converting bool
+}
+
+// Queued emits an acquire's one Wait event.
+func (h *hold) Queued(holder string) {
+	h.client.mu.Lock()
+	defer h.client.mu.Unlock()
+	for _, l := range h.leases {
+		if l.flow.Link(holder); !l.queued {
+			l.queued = true
+			l.emit(hooks.Event{Kind: hooks.Wait, Time: time.Now()})
+		}
+	}
+}
+
+func (h *hold) Entered(fence int64) { h.answer(fence, nil) }
+func (h *hold) Failed(err error)    { h.answer(0, err) }
+
+func (h *hold) answer(fence int64, err error) {
+	h.client.mu.Lock()
+	defer h.client.mu.Unlock()
+	h.fence, h.err = fence, err
+	for _, l := range h.leases {
+		if l.unanswered--; l.unanswered == 0 {
+			l.signal()
+		}
+	}
+}
+
+func (h *hold) Lost(cause error) {
+	h.client.mu.Lock()
+	defer h.client.mu.Unlock()
+	h.err = cause
+	for _, l := range slices.Clone(h.leases) {
+		l.lose(named(h.name, l.settings.label, cause))
+	}
+}
+
+func (h *hold) Renewed() {
+	h.client.mu.Lock()
+	defer h.client.mu.Unlock()
+	for _, l := range h.leases {
+		// A lease is renewed once for each time that all its names are.
+		if l.state == held {
+			if l.renewals++; l.renewals%len(l.holds) == 0 {
+				l.emit(hooks.Event{Kind: hooks.Renew, Time: time.Now()})
+			}
+		}
+	}
+}
+
+func (h *hold) LimitReached() {
+	h.client.mu.Lock()
+	defer h.client.mu.Unlock()
+	for _, l := range h.leases {
+		if !l.limited && l.state == held {
+			l.emitLimit()
+		}
+		l.limited = true
+	}
+}
+
+// reenter adds l to a hold that an outer lease has, for the claim c.
+func (h *hold) reenter(l *Lease, c *Claim) error {
+	has := &h.claim
+	switch depth := l.settings.depth; {
+	case depth == 0:
+		return fmt.Errorf("%w: the context comes from a lease on it, and there is no WithReentry", ErrReentry)
+	case len(h.leases) >= depth:
+		return fmt.Errorf("%w: it is at depth %d", ErrReentry, depth)
+	case has.Mode == Permits && c.Mode == Permits && has.Size != c.Size:
+		return invalid("size %d disagrees with the live size %d", c.Size, has.Size)
+	case has.exclusive() && c.Mode != Vacant, has.Mode == c.Mode && c.Permits <= has.Permits:
+		h.leases = append(h.leases, l)
+		return nil
+	default:
+		return fmt.Errorf("%w: the context's %v lease does not cover this %v claim", ErrReentry, has.Mode, c.Mode)
+	}
+}
+
+// dropFrom takes l off holds, and returns the riders that no live lease is left on.
+func (l *Lease) dropFrom(holds []*hold, orphans []*queue.Rider) []*queue.Rider {
+	for _, h := range holds {
+		if h == nil {
+			continue
+		}
+		if h.leases = slices.DeleteFunc(h.leases, func(other *Lease) bool { return other == l }); len(h.leases) == 0 {
+			orphans = append(orphans, &h.rider)
+		}
+	}
+	return orphans
+}

@@ -1,0 +1,210 @@
+package queue
+
+import (
+	"slices"
+	"time"
+
+	"github.com/batonlock/baton/internal/alarm"
+	"github.com/batonlock/baton/store"
+)
+
+const (
+	// TurnBits is how many low bits of a fence count the riders of one grant.
+	TurnBits  = 10
+	maxRiders = 1 << TurnBits
+
+	// maxSearch is how many of a line's newest parties a rider considers.
+	maxSearch = 8
+
+	// A party that wants permits starts with one ticket, since short holds pass
+	// through one seat faster than more could be fetched, and leave the other
+	// permits to other processes. It asks for a ticket for each rider when riders
+	// still wait spreadGranted after the grant, or spreadQueued after it formed
+	// (half the fair window at most, so that nobody later gets ahead of them).
+	spreadGranted = 200 * time.Microsecond
+	spreadQueued  = 5 * time.Millisecond
+
+	// Grace is how long a party whose ticket vanished waits to queue again. The
+	// server may have lost the holder's too, who must find that out first.
+	Grace = 2 * time.Second
+)
+
+// party is riders that asked for the same thing within one fair window.
+//
+// Order holds because a party's place is taken when it forms: whoever queued
+// behind it did so later, and is overtaken by nobody who came more than the
+// window after that. A party takes no rider after its first grant, or a busy
+// process could keep a lock for the whole window.
+type party struct {
+	engine     *Engine
+	line       *line
+	prev, next *party
+	alarm      alarm.Alarm
+
+	kind    store.Kind
+	request store.Request
+	ttl     time.Duration
+	window  time.Duration
+	depth   int
+
+	formed  time.Time
+	boarded int
+	waiting []*Rider
+	tickets []*ticket
+	leaving []*ticket
+	// seats is how many tickets it may have now.
+	seats int
+	// holdBack is when it may take a new ticket; zero for at once.
+	holdBack time.Time
+	// holder is the trace of whoever held the lock when it queued.
+	holder string
+	// trouble is the server's error, until it answers again.
+	trouble error
+
+	open bool
+	// queued says that it has had to wait, so it outlasts an outage.
+	queued bool
+	done   bool
+}
+
+// partyFor returns an open party that asks what q does, or forms one.
+func (e *Engine) partyFor(q *Request, now time.Time) *party {
+	// Turns must be able to fill the lock, or others could pass a waiting rider.
+	shares := q.Window > 0 && q.Kind == store.Acquire && q.Owner == "" && q.MinHold == 0 && q.Size%q.Weight == 0
+	if l := e.lines[q.Name]; l != nil && shares {
+		for p, n := l.tail, 0; p != nil && n < maxSearch; p, n = p.prev, n+1 {
+			if p.open && now.Sub(p.formed) <= p.window && p.asks(q) {
+				return p
+			}
+		}
+	}
+	p := &party{
+		engine: e, kind: q.Kind, request: q.Request, ttl: q.Terms.TTL, window: q.Window, depth: q.Depth,
+		formed: now, seats: 1, open: shares,
+	}
+	e.link(q.Name, p)
+	return p
+}
+
+func (p *party) asks(q *Request) bool {
+	same := q.Request
+	same.Trace = p.request.Trace
+	return same == p.request && q.Terms.TTL == p.ttl && q.Window == p.window
+}
+
+func (p *party) board(r *Rider, now time.Time) {
+	r.party, p.waiting = p, append(p.waiting, r)
+	p.boarded++
+	p.open = p.open && p.boarded < maxRiders
+	if p.boarded == 2 {
+		p.planSpread(p.formed.Add(min(p.window/2, spreadQueued)))
+	}
+	if p.queued {
+		r.announce()
+	}
+	p.advance(now)
+}
+
+func (p *party) planSpread(at time.Time) {
+	if p.seats < p.request.Size/p.request.Weight && p.holdBack.IsZero() {
+		p.engine.clock.Set(&p.alarm, p, at)
+	}
+}
+
+// Ring ends a hold-back, or the wait to spread.
+func (p *party) Ring(now time.Time) {
+	p.engine.mu.Lock()
+	defer p.engine.mu.Unlock()
+	p.seats = max(1, p.request.Size/p.request.Weight)
+	if !now.Before(p.holdBack) {
+		p.holdBack = time.Time{}
+	}
+	p.advance(now)
+}
+
+// queue tells the waiting riders, once, that they have to wait.
+func (p *party) queue(holder string) {
+	if !p.queued {
+		p.queued, p.holder = true, holder
+		for _, r := range p.waiting {
+			r.announce()
+		}
+	}
+}
+
+func (r *Rider) announce() { r.observer.Queued(r.party.holder) }
+
+// fail sends the waiting riders away with err.
+func (p *party) fail(now time.Time, err error) {
+	for _, r := range p.waiting {
+		r.state = left
+		r.observer.Failed(err)
+	}
+	p.waiting = nil
+	p.advance(now)
+}
+
+// advance restores the party's rules after any change: free seats are taken,
+// no ticket is kept without a rider for it, and no rider without a ticket to
+// wait for.
+func (p *party) advance(now time.Time) {
+	if p.done {
+		return
+	}
+	pending := 0
+	for _, t := range p.tickets {
+		if t.state == granted {
+			t.seat(now)
+		} else {
+			pending++
+		}
+	}
+	for i := len(p.tickets) - 1; i >= 0; i-- {
+		switch t := p.tickets[i]; {
+		case t.state != granted:
+			if pending > len(p.waiting) {
+				pending--
+				t.leave(now)
+			}
+		case len(t.riders) == 0 && (len(p.waiting) == 0 || !t.keepUntil.IsZero()):
+			t.leave(now)
+		case len(p.waiting) == 0:
+			t.shareIfAllRead()
+		}
+	}
+	for ; pending < len(p.waiting) && len(p.tickets) < p.seats && p.holdBack.IsZero(); pending++ {
+		p.issue()
+	}
+	if len(p.waiting) == 0 && len(p.tickets) == 0 {
+		p.done = true
+		p.engine.unlink(p)
+		p.engine.clock.Clear(&p.alarm)
+	}
+}
+
+// seat lets in as many waiting riders as the granted ticket t has room for.
+func (t *ticket) seat(now time.Time) {
+	p := t.party
+	together := p.request.Mode == store.Shared || p.request.Mode == store.Vacant
+	for len(p.waiting) > 0 && (together || len(t.riders) == 0) && t.keepUntil.IsZero() {
+		if !t.doubted.IsZero() || now.After(t.fresh) {
+			if t.asking == 0 {
+				t.ask(now)
+			}
+			return
+		}
+		r := p.waiting[0]
+		p.waiting[0], p.waiting = nil, p.waiting[1:]
+		r.state, r.ticket, t.riders, t.unlocked = holding, t, append(t.riders, r), false
+		p.engine.pool.Start(&r.lease, (*watched)(r), r.terms, now, t.valid)
+		r.observer.Entered(t.number<<TurnBits | int64(t.turns))
+		t.turns++
+	}
+}
+
+func without[T comparable](list []T, item T) []T {
+	if i := slices.Index(list, item); i >= 0 {
+		return slices.Delete(list, i, i+1)
+	}
+	return list
+}
