@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/hooks"
+)
+
+// leaseScale holds many leases for three TTLs, and reports what they cost.
+type leaseScale struct {
+	leases int
+	ttl    time.Duration
+}
+
+func (s leaseScale) run(ctx context.Context, server endpoint) (_ []check, err error) {
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addrs[0]})
+	var sent tripCounter
+	rdb.AddHook(&sent)
+	var renewals atomic.Int64
+	c, err := client.New(rdb, client.WithTTL(s.ttl),
+		client.WithHooks(hooks.Hooks{OnRenew: func(_ context.Context, e hooks.Event) { renewals.Add(1 + int64(e.Dropped)) }}))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, c.Close(), rdb.Close()) }()
+
+	leases := make([]*client.Lease, s.leases)
+	lock := func(i int) (err error) {
+		if leases[i], err = c.Lock(ctx, "lease:"+strconv.Itoa(i)); err == nil {
+			leases[i].Context().Done() // as a holder would; this may allocate
+		}
+		return err
+	}
+	emptyHeap, few := liveHeap(), s.leases/100
+	if err := inParallel(0, few, lock); err != nil {
+		return nil, err
+	}
+	withFew, err := watchGoroutines(ctx, s.ttl/10)
+	if err != nil {
+		return nil, err
+	}
+	if err := inParallel(few, s.leases, lock); err != nil {
+		return nil, err
+	}
+
+	sent.Store(0)
+	renewals.Store(0)
+	withAll, err := watchGoroutines(ctx, 3*s.ttl)
+	if err != nil {
+		return nil, err
+	}
+	if renewals.Load() == 0 {
+		return nil, errors.New("no lease was renewed")
+	}
+	tripsPer100 := 100 * float64(sent.Load()) / float64(renewals.Load())
+	heapPerLease := (liveHeap() - emptyHeap) / float64(s.leases)
+
+	// The server has the last word: a lease is kept only if its unlock succeeds.
+	var lost atomic.Int64
+	err = inParallel(0, s.leases, func(i int) error {
+		if leases[i].Context().Err() != nil || leases[i].Unlock(ctx) != nil {
+			lost.Add(1)
+		}
+		return ctx.Err()
+	})
+	return []check{
+		newCheck("leases lost", float64(lost.Load()), atMost, 0),
+		note("peak goroutines with a hundredth of the leases", withFew),
+		// Flat allows for a fixed pool that is busy at one size and idle at the other.
+		newCheck("peak goroutines with all", withAll, atMost, withFew+32),
+		newCheck("heap bytes a lease", heapPerLease, atMost, 2048),
+		newCheck("round trips per 100 renewals", tripsPer100, atMost, 1),
+	}, err
+}
+
+// inParallel calls f for each number in [from, to).
+func inParallel(from, to int, f func(int) error) error {
+	var group errgroup.Group
+	group.SetLimit(256)
+	for i := from; i < to; i++ {
+		group.Go(func() error { return f(i) })
+	}
+	return group.Wait()
+}
+
+// watchGoroutines returns the most goroutines seen during d.
+func watchGoroutines(ctx context.Context, d time.Duration) (peak float64, err error) {
+	for end := time.Now().Add(d); err == nil && time.Now().Before(end); {
+		err = sleep(ctx, 20*ms)
+		peak = max(peak, float64(runtime.NumGoroutine()))
+	}
+	return peak, err
+}
+
+func liveHeap() float64 {
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapAlloc)
+}
+
+// A tripCounter is a go-redis hook that counts commands and pipelines.
+type tripCounter struct{ atomic.Int64 }
+
+func (*tripCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (t *tripCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		t.Add(1)
+		return next(ctx, cmd)
+	}
+}
+
+func (t *tripCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		t.Add(1)
+		return next(ctx, cmds)
+	}
+}
