@@ -155,7 +155,7 @@ func (b *batch) claim() {
 // compute runs r's ops in memory, and reports whether r.next has to be stored
 // for their replies to stand.
 func (b *batch) compute(r *row, snap snapshot) bool {
-	q := queue{mark: r.mark, now: snap.now}
+	q := queue{byID: map[string]*ticket{}, mark: r.mark, now: snap.now}
 	if r.stamp == 0 {
 		q.mark = snap.floor
 	}
@@ -167,11 +167,12 @@ func (b *batch) compute(r *row, snap snapshot) bool {
 	if size > maxQueue/2 && slices.ContainsFunc(r.ops, adds) {
 		// Dead tickets must not keep live ones out.
 		q.settle()
+		q.prune()
 		size = len(q.encode())
 	}
 	for _, op := range r.ops {
 		inspected = inspected && op.Kind == store.Inspect
-		if adds(op) && op.Kind != store.Seize && q.find(op.Ticket) == nil {
+		if adds(op) && op.Kind != store.Seize && q.byID[op.Ticket] == nil {
 			if size >= maxQueue {
 				fail(op, errFull)
 				continue
@@ -184,6 +185,7 @@ func (b *batch) compute(r *row, snap snapshot) bool {
 		return false
 	}
 
+	q.prune()
 	r.next = columns{stamp: newStamp(), mark: q.mark, expires: q.now, queue: q.encode()}
 	for _, t := range q.live() {
 		r.next.expires = max(r.next.expires, t.expires)

@@ -58,11 +58,7 @@ func (q *queue) decode(b []byte) error {
 			*s = text[at : at+int(n)]
 			at += int(n)
 		}
-		if t.number != 0 {
-			q.holders = append(q.holders, t)
-		} else {
-			q.waiters = append(q.waiters, t)
-		}
+		q.add(t)
 	}
 	return nil
 }

@@ -87,4 +87,3 @@ func probe(ctx context.Context, db *sql.DB) error {
 	_, err := read(ctx, db, []*row{{}})
 	return err
 }
-

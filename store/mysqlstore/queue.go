@@ -29,6 +29,7 @@ type ticket struct {
 // that package store specifies, and touch nothing else.
 type queue struct {
 	holders, waiters []*ticket
+	byID             map[string]*ticket // both of those
 	mark, now        int64
 }
 
@@ -37,13 +38,13 @@ func (q *queue) apply(op *store.Op) store.Reply {
 	if op.Kind == store.Inspect {
 		return q.inspect()
 	}
-	if t := q.find(op.Ticket); t != nil && t.number == 0 && t.expires <= q.now+waitTTL-waitSlack {
+	if t := q.byID[op.Ticket]; t != nil && t.number == 0 && t.expires <= q.now+waitTTL-waitSlack {
 		t.expires = q.now + waitTTL
 	}
 	q.settle()
 	defer q.settle()
 
-	t := q.find(op.Ticket)
+	t := q.byID[op.Ticket]
 	switch {
 	case op.Kind == store.Evict:
 		return q.evict(op.Number)
@@ -63,22 +64,28 @@ func (q *queue) apply(op *store.Op) store.Reply {
 	}
 }
 
-// settle drops what has expired and grants the first waiter while it fits. An
-// expired waiter further back stays for a while, since it may yet be revived.
+// settle drops the expired holders, and grants the first waiter while it fits.
 func (q *queue) settle() {
-	q.holders = slices.DeleteFunc(q.holders, q.expired)
+	q.drop(&q.holders, q.expired)
 	for len(q.waiters) > 0 {
 		t := q.waiters[0]
-		if !q.expired(t) {
-			if !q.fits(t) {
-				break
-			}
+		switch {
+		case q.expired(t):
+			delete(q.byID, t.id)
+		case q.fits(t):
 			t.expires = min(t.expires, q.now+t.ttl)
 			q.grant(t)
+		default:
+			return
 		}
 		q.waiters = q.waiters[1:]
 	}
-	q.waiters = slices.DeleteFunc(q.waiters, func(t *ticket) bool { return t.expires+waitTTL <= q.now })
+}
+
+// prune drops the waiters, wherever they stand, that expired too long ago to be
+// worth reviving.
+func (q *queue) prune() {
+	q.drop(&q.waiters, func(t *ticket) bool { return t.expires+waitTTL <= q.now })
 }
 
 func (q *queue) fits(t *ticket) bool {
@@ -117,7 +124,7 @@ func (q *queue) acquire(op *store.Op) store.Reply {
 		return store.Reply{Status: store.Busy}
 	default:
 		t.expires = q.now + waitTTL
-		q.waiters = append(q.waiters, t)
+		q.add(t)
 		return q.queued(t, op)
 	}
 	return q.held(t)
@@ -126,7 +133,7 @@ func (q *queue) acquire(op *store.Op) store.Reply {
 func (q *queue) seize(op *store.Op) store.Reply {
 	t := q.newTicket(op)
 	q.remove(t.id)
-	q.holders = slices.DeleteFunc(q.holders, func(h *ticket) bool { return !h.kept })
+	q.drop(&q.holders, func(h *ticket) bool { return !h.kept })
 	q.grant(t)
 	return q.held(t)
 }
@@ -151,7 +158,7 @@ func (q *queue) release(t *ticket, op *store.Op) {
 		return
 	}
 	if op.TTL > 0 && t.Mode == store.Exclusive {
-		q.holders = slices.DeleteFunc(q.holders, func(h *ticket) bool { return h.kept && h.number != t.number })
+		q.drop(&q.holders, func(h *ticket) bool { return h.kept && h.number != t.number })
 	}
 	t.keep(q.now + micros(op.TTL))
 	for _, h := range q.holders {
@@ -184,7 +191,7 @@ func (q *queue) convert(t *ticket, op *store.Op) store.Reply {
 
 func (q *queue) evict(number int64) store.Reply {
 	before := len(q.holders)
-	q.holders = slices.DeleteFunc(q.holders, func(h *ticket) bool { return h.number == number })
+	q.drop(&q.holders, func(h *ticket) bool { return h.number == number })
 	if len(q.holders) == before {
 		return store.Reply{Status: store.Gone}
 	}
@@ -235,13 +242,13 @@ func (q *queue) newTicket(op *store.Op) *ticket {
 
 func (q *queue) grant(t *ticket) {
 	t.number, t.since = q.nextNumber(), q.now
-	q.holders = append(q.holders, t)
+	q.add(t)
 }
 
 // join makes t one more holder of h's grant.
 func (q *queue) join(t, h *ticket) {
 	t.number, t.since = h.number, h.since
-	q.holders = append(q.holders, t)
+	q.add(t)
 }
 
 func (q *queue) nextNumber() int64 {
@@ -249,10 +256,10 @@ func (q *queue) nextNumber() int64 {
 	return q.mark
 }
 
-// ownersHold returns a holder of the oldest hold with t's owner, or nil.
+// ownersHold returns the latest holder of the oldest hold with t's owner, or nil.
 func (q *queue) ownersHold(t *ticket) (oldest *ticket) {
 	for _, h := range q.holders {
-		if t.Owner != "" && h.Owner == t.Owner && (oldest == nil || h.number < oldest.number) {
+		if t.Owner != "" && h.Owner == t.Owner && (oldest == nil || h.number <= oldest.number) {
 			oldest = h
 		}
 	}
@@ -261,7 +268,27 @@ func (q *queue) ownersHold(t *ticket) (oldest *ticket) {
 
 // remove takes the waiter id, if there is one, out of the queue.
 func (q *queue) remove(id string) {
-	q.waiters = slices.DeleteFunc(q.waiters, func(t *ticket) bool { return t.id == id })
+	q.drop(&q.waiters, func(t *ticket) bool { return t.id == id })
+}
+
+// add puts t behind the holders or, if it has no number, behind the waiters.
+func (q *queue) add(t *ticket) {
+	q.byID[t.id] = t
+	if t.number != 0 {
+		q.holders = append(q.holders, t)
+	} else {
+		q.waiters = append(q.waiters, t)
+	}
+}
+
+func (q *queue) drop(from *[]*ticket, unwanted func(*ticket) bool) {
+	*from = slices.DeleteFunc(*from, func(t *ticket) bool {
+		if !unwanted(t) {
+			return false
+		}
+		delete(q.byID, t.id)
+		return true
+	})
 }
 
 func (q *queue) expired(t *ticket) bool { return t.expires <= q.now }
@@ -271,17 +298,6 @@ func (q *queue) live() []*ticket {
 }
 
 func alike(a, b *ticket) bool { return a.Mode == b.Mode && a.Weight == b.Weight }
-
-func (q *queue) find(id string) *ticket {
-	for _, tickets := range [...][]*ticket{q.holders, q.waiters} {
-		for _, t := range tickets {
-			if t.id == id {
-				return t
-			}
-		}
-	}
-	return nil
-}
 
 // micros rounds d up to whole milliseconds.
 func micros(d time.Duration) int64 {
