@@ -26,7 +26,8 @@ const batonName = "baton"
 // defaultTTL is Baton's default, and is given to every peer.
 const defaultTTL = 10 * time.Second
 
-// retries are the intervals at which a poller can be run.
+// retries are the intervals at which a poller is run. The best is often a middle
+// one: the shortest spends the CPU on failed tries, the longest leaves the lock idle.
 var retries = []time.Duration{ms, 5 * ms, 20 * ms, 100 * ms}
 
 var contenders = func() map[string]opener {

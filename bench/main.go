@@ -26,7 +26,7 @@ type flags struct {
 	Workloads  pattern        `short:"w" default:".*" help:"Run the workloads and scale checks whose whole name matches this regexp."`
 	Contenders pattern        `short:"c" default:".*" help:"Run the contenders whose whole name matches this regexp."`
 	Quick      bool           `short:"q" help:"Of the peers, run only the one that is usually fastest on each workload."`
-	Duration   time.Duration  `short:"d" default:"1.5s" help:"How long each run is measured."`
+	Duration   time.Duration  `short:"d" default:"1.25s" help:"How long each run is measured."`
 	Rounds     int            `short:"r" default:"3" help:"How many runs each median is taken from."`
 	Delay      *time.Duration `help:"Add this to each round trip, in place of the workload's own delay. Targets are then not checked."`
 	Profile    string         `type:"path" placeholder:"FILE" help:"Write a CPU profile of one Baton process in the last run."`

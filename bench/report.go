@@ -77,7 +77,7 @@ func (p printer) summary(r results) {
 			checks = append(checks, table.Row{o.Name, c.What, number(c.Value), limit, verdict})
 		}
 	}
-	p.table("Baton against the best peer",
+	p.table("Baton against the best peer that ran",
 		table.Row{"workload", "best peer", "Baton locks/s", "peer locks/s", "ratio", "Baton p99 ms", "peer p99 ms"}, ratios, 2)
 	p.table("Targets", table.Row{"workload", "figure", "measured", "target", "verdict"}, checks, 2)
 	p.printf("Median of %d × %v. %s.\n", r.Rounds, r.Duration, r.Machine)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -62,7 +63,16 @@ func (s leaseScale) run(ctx context.Context, server endpoint) (_ []check, err er
 		return nil, errors.New("no lease was renewed")
 	}
 	tripsPer100 := 100 * float64(sent.Load()) / float64(renewals.Load())
-	heapPerLease := (liveHeap() - emptyHeap) / float64(s.leases)
+	// Readings apart in time, since one may fall in a burst of renewals.
+	var heaps []float64
+	for range 3 {
+		heaps = append(heaps, liveHeap())
+		if err := sleep(ctx, s.ttl/10); err != nil {
+			return nil, err
+		}
+	}
+	slices.Sort(heaps)
+	heapPerLease := (heaps[1] - emptyHeap) / float64(s.leases)
 
 	// The server has the last word: a lease is kept only if its unlock succeeds.
 	var lost atomic.Int64

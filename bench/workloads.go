@@ -17,17 +17,17 @@ var workloads = []workload{
 	},
 	{
 		Name: "hot-delay", Procs: 4, Workers: 16, Keys: 1, Delay: ms,
-		peers: mutexPeers, rival: "redislock-1ms",
+		peers: mutexPeers, rival: "redislock-20ms",
 		targets: []target{rate.times(atLeast, 15), p99.times(atMost, 1.0/30)},
 	},
 	{
 		Name: "hot-work", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Work: ms, Pause: 2 * ms,
-		peers: mutexPeers, rival: "redislock-1ms",
+		peers: mutexPeers, rival: "rueidislock",
 		targets: []target{rate.times(atLeast, 2), p99.times(atMost, 1.0/5)},
 	},
 	{
 		Name: "processes", Procs: 16, Workers: 1, Keys: 1, Delay: ms,
-		peers: mutexPeers, rival: "redislock-1ms",
+		peers: mutexPeers, rival: "redislock-5ms",
 		targets: []target{rate.times(atLeast, 1), p99.times(atMost, 1.0/4), cpu.times(atMost, 1.0/2)},
 	},
 	{
@@ -43,17 +43,17 @@ var workloads = []workload{
 	},
 	{
 		Name: "traced", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Traced: true,
-		peers: mutexPeers, rival: "redislock-1ms",
+		peers: mutexPeers, rival: "redislock-20ms",
 		targets: []target{rate.times(atLeast, 10)},
 	},
 	{
 		Name: "crowd", Procs: 8, Workers: 64, Keys: 1, Delay: ms,
-		peers: mutexPeers, rival: "rueidislock",
+		peers: mutexPeers, rival: "redsync-default",
 		targets: []target{rate.times(atLeast, 40)},
 	},
 	{
 		Name: "spread", Procs: 4, Workers: 32, Keys: 16, Delay: ms,
-		peers: mutexPeers, rival: "redislock-1ms",
+		peers: mutexPeers, rival: "rueidislock",
 		targets: []target{rate.times(atLeast, 3)},
 	},
 	{
@@ -68,12 +68,12 @@ var workloads = []workload{
 	},
 	{
 		Name: "semaphore", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Permits: 4,
-		peers: polling("lua"), rival: "lua-1ms",
+		peers: polling("lua"), rival: "lua-20ms",
 		targets: []target{rate.times(atLeast, 5), p99.times(below, 1)},
 	},
 	{
 		Name: "semaphore-work", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Permits: 4, Work: ms,
-		peers: polling("lua"), rival: "lua-1ms",
+		peers: polling("lua"), rival: "lua-20ms",
 	},
 	{
 		Name: "semaphore-long", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Permits: 4, Work: 20 * ms,
@@ -83,12 +83,12 @@ var workloads = []workload{
 	},
 	{
 		Name: "reads", Procs: 4, Workers: 16, Keys: 1, Delay: ms, ReadShare: 0.9,
-		peers: polling("lua"), rival: "lua-1ms",
+		peers: polling("lua"), rival: "lua-5ms",
 		targets: []target{rate.times(atLeast, 5), p99.times(below, 1)},
 	},
 	{
 		Name: "reads-work", Procs: 4, Workers: 16, Keys: 1, Delay: ms, ReadShare: 0.9, Work: ms,
-		peers: polling("lua"), rival: "lua-1ms",
+		peers: polling("lua"), rival: "lua-20ms",
 	},
 	{
 		Name: "transfers", Procs: 4, Workers: 16, Keys: 16, Delay: ms, Pairs: true,
@@ -97,7 +97,7 @@ var workloads = []workload{
 	},
 	{
 		Name: "cluster", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Server: redisCluster,
-		peers: mutexPeers, rival: "redislock-1ms",
+		peers: mutexPeers, rival: "redislock-20ms",
 		targets: []target{rate.times(atLeast, 10)},
 	},
 	{
@@ -117,7 +117,7 @@ var scaleChecks = []struct {
 }
 
 var (
-	mutexPeers = []string{"redsync-1ms", "redsync-default", "redislock-1ms", "redislock-100ms", "rueidislock"}
+	mutexPeers = append(polling("redislock"), "redsync-1ms", "redsync-default", "rueidislock")
 	// Where nobody waits, the retry interval makes no difference.
 	uncontendedPeers = []string{"redsync-1ms", "redislock-1ms", "rueidislock"}
 )
