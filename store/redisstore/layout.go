@@ -90,8 +90,13 @@ func (r *record) word() string {
 	return word
 }
 
-func (r *record) number() int64 {
-	n, err := strconv.ParseInt(r.word(), 10, 64)
+func (r *record) number() int64 { return r.parse(r.word()) }
+
+// digits reads a number of fixed width.
+func (r *record) digits(width int64) int64 { return r.parse(r.bytes(width)) }
+
+func (r *record) parse(text string) int64 {
+	n, err := strconv.ParseInt(text, 10, 64)
 	r.bad = r.bad || err != nil
 	return n
 }

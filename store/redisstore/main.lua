@@ -8,7 +8,7 @@
 -- Reply: one value for each operation: an error; a new grant's number; 0 for
 --       done; or {status, ...} as ops.lua lists.
 --
--- A lock with one holder and no waiter is a string, "<id><number> <request>",
+-- A lock with one holder and no waiter is a string, <id:26><number:16><request>,
 -- that expires with the holder. This file handles that case alone, and builds
 -- the general code only when an operation needs it.
 
@@ -42,9 +42,10 @@ end
 local general
 
 local function run(key, kind, id, ms, arg)
-  if mark and (kind == 'acquire' or kind == 'try') then
+  if mark and (kind == 'acquire' or kind == 'try') and call('EXISTS', key) == 0 then
     local number = nextNumber()
-    if call('SET', key, format('%s%d ', id, number) .. arg, 'NX', 'PX', ms) then return number end
+    call('SET', key, id .. format('%016d', number) .. arg, 'PX', ms)
+    return number
   end
   -- MGET, unlike GET, gives nil for a hash.
   local lone = call('MGET', key)[1]
@@ -55,7 +56,7 @@ local function run(key, kind, id, ms, arg)
     elseif kind == 'renew' then
       local left = math.max(call('PTTL', key), tonumber(ms), 1)
       call('PEXPIRE', key, format('%d', left))
-      return {HELD, tonumber(string.match(lone, '%d+', 27)), left, 1}
+      return {HELD, tonumber(string.sub(lone, 27, 42)), left, 1}
     end
   end
   general = general or build(call, format, mark, clock, nextNumber)

@@ -4,8 +4,10 @@
 --   {BUSY}, {GONE}, {WRONG_SIZE, live size}, {WRONG_MODE}, 0 for done
 --   {DONE, now, ms left of a string, the string or the hash's fields} for inspect
 
+local TRACE = '^. %d+ %d+ %S+ %d+ (%x+)'
+
 local function held(t)
-  local depth, other = 1, t.owner ~= NONE and get(t.next)
+  local depth, other = 1, t.owner and get(t.next)
   -- A holder that joins goes to the front, so those before it in time follow it.
   while other and other.number > 0 do
     if other.number == t.number then depth = depth + 1 end
@@ -17,19 +19,19 @@ end
 local function extend(t, ms)
   t.expiry = math.max(t.expiry, now + ms)
   touch(t)
-  if L.head == t.id and t.next == L.first then L.due = t.expiry end
+  if head == t.id and t.next == first then due = t.expiry end
 end
 
 -- enter makes t, which is not in the list, a holder ahead of the queue.
 local function enter(t, number, ms)
-  t.number, t.expiry = number, now + ms
-  link(t, NONE, L.head)
+  t.number, t.expiry, t.prev, t.next = number, now + ms, NONE, head
+  link(t)
   recount()
   return held(t)
 end
 
 -- stay keeps a ticket alive and says where it stands.
-local function stay(t, ms, traced)
+local function stay(t, ms, new)
   if t.number == 0 then
     local hold = holdOf(t)
     if hold and hold.mode == t.mode and hold.weight == t.weight then
@@ -42,46 +44,46 @@ local function stay(t, ms, traced)
   end
   -- Only the first waiter watches the holders. The others watch that waiter, so
   -- an expiry wakes no herd.
-  local wake = L.first == t.id and L.due or get(L.first).expiry
+  local wake = first == t.id and due or new and now or get(first).expiry
   if not mark then wake = now + 50 end
-  local trace = traced and L.used > 0 and match(get(L.head).request, '^. %d+ %d+ %S+ %d+ (%x+)')
+  local trace = new and used > 0 and match(t.request, TRACE) and match(get(head).request, TRACE)
   return {QUEUED, now, wake - now, trace or ''}
 end
 
 local function acquire(kind, id, ms, request)
-  local t = newTicket(id, request, now + WAIT_TTL, 0, format('%d', now), format('%d', ms))
+  local t = newTicket(id, tail, NONE, now + WAIT_TTL, 0, false, request, format('%013d%012d', now, ms))
   if kind == 'seize' then
     local number = nextNumber()
     local host, label, at = match(request, '^. %d+ %d+ %S+ %d+ %S+ %d+ (%d+) (%d+) ()')
     for _, h in ipairs(holders()) do
-      if h.kept == '0' then drop(h); revoke(h, 'e', sub(request, at + host, at + host + label - 1)) end
+      if not h.kept then drop(h); revoke(h, 'e', sub(request, at + host, at + host + label - 1)) end
     end
     return enter(t, number, ms)
   end
-  if t.size > 0 and L.permits > 0 and t.size ~= L.size then return {WRONG_SIZE, L.size} end
+  if t.size > 0 and permits > 0 and t.size ~= size then return {WRONG_SIZE, size} end
   local hold = holdOf(t)
   if hold then
     if hold.mode ~= t.mode or hold.weight ~= t.weight then return {WRONG_MODE} end
     return enter(t, hold.number, ms)
   end
-  local free = L.first == NONE and fits(t)
+  local free = first == NONE and fits(t)
   if kind == 'try' then
     if not free then return {BUSY} end
     if not mark then nextNumber() end -- fails, and says why
   end
-  link(t, L.tail, NONE)
-  if L.first == NONE then L.first = id end
+  link(t)
+  if first == NONE then first = id end
   if free and mark then
     t.expiry = now + ms
     promote(id)
   end
-  return stay(t, ms, match(request, '^. %d+ %d+ %S+ %d+ %x'))
+  return stay(t, ms, true)
 end
 
 -- keep leaves a released holder in place for ms. It loses its owner, so that
 -- nobody can join it.
 local function keep(t, ms)
-  t.kept, t.owner, t.expiry = '1', NONE, now + ms
+  t.kept, t.owner, t.expiry = true, false, now + ms
   t.request = string.gsub(t.request, '^(. %d+ %d+ )%S+', '%1-', 1)
   touch(t)
 end
@@ -89,9 +91,9 @@ end
 local function release(kind, t, ms)
   if t.number == 0 then
     drop(t)
-  elseif t.kept == '1' then
+  elseif t.kept then
     return 0
-  elseif kind == 'release' and ms == 0 and t.owner == NONE then
+  elseif kind == 'release' and ms == 0 and not t.owner then
     dropHolder(t)
   else
     local marks = ms > 0 and t.mode == 'x'
@@ -99,8 +101,8 @@ local function release(kind, t, ms)
       if h == t then
         keep(h, ms)
       elseif h.number ~= t.number then
-        if marks and h.kept == '1' then drop(h) end
-      elseif kind == 'disown' and h.kept == '0' then
+        if marks and h.kept then drop(h) end
+      elseif kind == 'disown' and not h.kept then
         keep(h, math.floor(h.number / 1000) + match(h.request, '^. %d+ %d+ %S+ (%d+)') - now)
         revoke(h, 'd', '')
       end
@@ -110,8 +112,8 @@ local function release(kind, t, ms)
   return 0
 end
 
-local function setMode(t, mode)
-  t.mode, t.request = mode, mode .. sub(t.request, 2)
+local function setMode(t, to)
+  t.mode, t.request = to, to .. sub(t.request, 2)
   touch(t)
   recount()
   return held(t)
@@ -131,13 +133,13 @@ local function evict(arg)
 end
 
 local function apply(kind, id, ms, arg)
-  local t = L.tickets[id]
+  local t = tickets[id]
   if kind == 'evict' then return evict(arg) end
   if kind == 'release' or kind == 'disown' then return t and release(kind, t, ms) or {GONE} end
   if not t and (kind == 'acquire' or kind == 'try' or kind == 'seize') then return acquire(kind, id, ms, arg) end
-  if not t or t.kept == '1' then
+  if not t or t.kept then
     -- The holders may have vanished with this waiter. Have them look.
-    if arg == '0' then publish(channel('doubt'), L.key) end
+    if arg == '0' then publish(channel('doubt'), key) end
     return {GONE}
   end
   if kind == 'downgrade' or kind == 'upgrade' then
@@ -145,35 +147,36 @@ local function apply(kind, id, ms, arg)
     local current = t.number == tonumber(arg)
     if kind == 'downgrade' then return current and setMode(t, 's') or held(t) end
     if t.mode == 'x' and t.number > tonumber(arg) then return setMode(t, 'x') end
-    if not current or L.head ~= id or t.next ~= L.first then return {BUSY} end
+    if not current or head ~= id or t.next ~= first then return {BUSY} end
     t.number = nextNumber()
     return setMode(t, 'x')
   end
   return stay(t, ms)
 end
 
-return function(key, lone, kind, id, ms, arg)
+return function(atKey, asString, kind, id, ms, arg)
+  key, lone = atKey, asString
   if kind == 'inspect' then
     return lone and {DONE, now, call('PTTL', key), lone} or {DONE, now, 0, call('HGETALL', key)}
   end
-  load(key, lone, id)
-  local own = L.tickets[id]
+  local own = load(id)
   -- A full server lets a script go on once it has written anything, and a
   -- ticket that exists must be able to stay and to leave.
   if own or kind == 'evict' then
-    if lone then call('PEXPIRE', key, format('%d', L.due - now + 1)) else call('HDEL', key, NONE) end
+    if lone then call('PEXPIRE', key, format('%d', due - now + 1)) else call('HDEL', key, '') end
   end
   if own and own.number == 0 then
     own.expiry = now + WAIT_TTL
     touch(own)
   end
-  local first, due = L.first, L.due
+  local oldFirst, oldDue = first, due
   if due <= now then recount() end
-  -- A release that is about to promote anyway need not read the queue twice.
-  if not (own and own.number > 0 and L.tickets[id] and kind == 'release') then promote(id) end
+  -- Under an exclusive holder nobody fits, and only a waiter's own renewal needs
+  -- the dead ahead of it dropped.
+  if used == 0 or mode ~= 'x' or kind == 'renew' then promote(id) end
   local reply = apply(kind, id, ms, arg)
   if kind ~= 'acquire' and kind ~= 'renew' then promote(id) end
-  warn(id, first, due)
+  warn(id, oldFirst, oldDue)
   save()
   return reply
 end

@@ -66,7 +66,7 @@ func decodeArray(op *store.Op, v values) {
 func decodeLone(value string, now time.Time, left time.Duration) ([]store.Ticket, error) {
 	r := record{rest: value}
 	r.bytes(store.TicketLen)
-	t := store.Ticket{Number: r.number(), Left: left}
+	t := store.Ticket{Number: r.digits(16), Left: left}
 	t.Age = max(0, now.Sub(time.UnixMicro(t.Number)))
 	if r.request(&t); r.bad {
 		return nil, errMalformed
@@ -83,22 +83,19 @@ func decodeHash(pairs values, now time.Time) ([]store.Ticket, error) {
 	for i := 0; i < len(pairs); i += 2 {
 		fields[at[string](pairs, i)] = at[string](pairs, i+1)
 	}
-	header := strings.Fields(fields["#"])
-	if len(header) < 4 {
-		return nil, errMalformed
-	}
+	header := record{rest: fields["#"]}
 	var tickets []store.Ticket
-	for id := header[3]; id != "-"; {
+	for id := header.bytes(store.TicketLen); !strings.HasPrefix(id, "-"); {
 		r := record{rest: fields[id]}
 		delete(fields, id) // so that a loop in the list ends as an error
-		_, id = r.word(), r.word()
-		t := store.Ticket{Left: time.UnixMilli(r.number()).Sub(now), Number: r.number()}
-		since := time.UnixMilli(r.number())
+		_, id = r.bytes(store.TicketLen), r.bytes(store.TicketLen)
+		t := store.Ticket{Left: time.UnixMilli(r.digits(13)).Sub(now), Number: r.digits(16), Kept: r.digits(1) == 1}
+		since := time.UnixMilli(r.digits(13))
 		if t.Number > 0 {
 			since = time.UnixMicro(t.Number)
 		}
-		r.number() // TTL
-		t.Age, t.Kept = max(0, now.Sub(since)), r.word() == "1"
+		r.digits(12) // TTL
+		t.Age = max(0, now.Sub(since))
 		if r.request(&t); r.bad {
 			return nil, errMalformed
 		}
