@@ -1,0 +1,215 @@
+//go:build unix
+
+package chaos
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/batonlock/baton/internal/testenv"
+)
+
+var (
+	duration     = flag.Duration("chaos.duration", round, "how long to inject faults")
+	seed         = flag.Uint64("chaos.seed", 1, "the seed of the faults and the workers")
+	topologyName = flag.String("chaos.topology", "cluster", "cluster, sentinel or single")
+)
+
+const (
+	// Each round starts with mild faults only, under which every promise must hold
+	// without exception. Later rounds first wait for the last one's to wear off.
+	round = 16 * time.Second
+	calm  = 5 * time.Second
+
+	// patience bounds a wait for something that must happen.
+	patience = 30 * time.Second
+)
+
+func keyOf(n name) string {
+	return fmt.Sprintf("baton:v1:{%03x}:%v", crc32.ChecksumIEEE([]byte(n.String()))%1024, n)
+}
+
+type run struct {
+	t        *testing.T
+	dir      string
+	servers  topology
+	resource *testenv.Redis
+	began    instant
+
+	// A fault takes a process from idle while it lasts.
+	children [processes]*child
+	idle     chan int
+
+	mu       sync.Mutex // guards the rest
+	journals []string
+	injected map[string]int
+	log      []string
+	history  history
+}
+
+func TestChaos(t *testing.T) {
+	require.Contains(t, topologies, *topologyName)
+	r := &run{
+		t: t, dir: t.TempDir(), servers: topologies[*topologyName](t), resource: testenv.NewRedis(t),
+		idle: make(chan int, processes), injected: map[string]int{},
+	}
+	ctx, resource := t.Context(), r.resource.Client()
+	require.NoError(t, resource.Set(ctx, counterKey, 0, 0).Err())
+	t.Cleanup(r.killAll)
+	for process := range processes {
+		require.NoError(t, r.start(process, *seed<<8|uint64(process)))
+		r.idle <- process
+	}
+
+	r.began = now()
+	var injectors sync.WaitGroup
+	injectors.Go(func() { r.inject(1, mildFaults, false, true, 100*time.Millisecond) })
+	injectors.Go(func() { r.inject(2, processFaults, true, true, 200*time.Millisecond) })
+	injectors.Go(func() { r.inject(3, r.servers.faults, true, false, time.Second) })
+	injectors.Wait()
+	if !t.Failed() {
+		r.windDown()
+	}
+	r.killAll()
+
+	for _, path := range r.journals {
+		require.NoError(t, r.history.read(path))
+	}
+	var err error
+	r.history.counter, err = resource.Get(ctx, counterKey).Int64()
+	require.NoError(t, err)
+	r.report(check(&r.history, r.began))
+}
+
+func (r *run) start(process int, seed uint64) (err error) {
+	r.mu.Lock()
+	path := filepath.Join(r.dir, fmt.Sprint(len(r.journals)))
+	r.journals = append(r.journals, path)
+	r.mu.Unlock()
+	r.children[process], err = startChild(brief{seed, uint8(process), path, r.resource.Addr(), r.servers.endpoint})
+	return err
+}
+
+func (r *run) killAll() {
+	for _, c := range r.children {
+		if c != nil {
+			c.kill()
+		}
+	}
+}
+
+// inject deals faults like a deck of cards, so that a short run sees most kinds.
+func (r *run) inject(stream uint64, faults []fault, harsh, onProcess bool, pause time.Duration) {
+	random := rand.New(rand.NewPCG(*seed, stream))
+	for deck := []int(nil); !r.t.Failed(); time.Sleep(pause) {
+		elapsed := now() - r.began
+		if elapsed >= *duration {
+			return
+		}
+		if into := elapsed % (round + calm); harsh && (into < calm || into >= round) {
+			continue
+		}
+		if len(deck) == 0 {
+			deck = random.Perm(len(faults))
+		}
+		f := faults[deck[0]]
+		deck = deck[1:]
+		i := &injection{run: r, Rand: random, process: everyone}
+		if onProcess {
+			i.process = <-r.idle
+		}
+		i.began = now()
+		assert.NoError(r.t, f.inject(i), f.name)
+		if onProcess {
+			r.idle <- i.process
+		}
+		r.mu.Lock()
+		if !i.missed {
+			r.injected[f.name]++
+		}
+		if harsh {
+			r.log = append(r.log, fmt.Sprintf("%.3f to %.3f: %s, process %d", (i.began-r.began).Seconds(), (now()-r.began).Seconds(), f.name, i.process))
+		}
+		r.mu.Unlock()
+	}
+}
+
+// windDown checks that every call returns, and that nothing is left behind.
+func (r *run) windDown() {
+	tellAll := func(do string) {
+		var told sync.WaitGroup
+		for _, c := range r.children {
+			told.Go(func() {
+				_, err := c.tell(command{Do: do})
+				assert.NoError(r.t, err)
+			})
+		}
+		told.Wait()
+	}
+	if tellAll("finish"); r.t.Failed() {
+		return
+	}
+	tellAll("reset") // or the servers would keep the subscriptions that were silenced
+	r.awaitNone("lock keys", func(ctx context.Context, node *redis.Client) ([]string, error) {
+		keys, err := node.Keys(ctx, "*").Result()
+		return slices.DeleteFunc(keys, func(key string) bool { return strings.HasSuffix(key, "}fence") }), err
+	})
+	channels := func(pattern string) func(context.Context, *redis.Client) ([]string, error) {
+		return func(ctx context.Context, node *redis.Client) ([]string, error) {
+			return node.PubSubChannels(ctx, pattern).Result()
+		}
+	}
+	r.awaitNone("subscriptions to locks", channels("baton:v1:{*"))
+	tellAll("close")
+	r.awaitNone("subscriptions after Close", channels("baton:*"))
+	tellAll("exit")
+}
+
+func (r *run) awaitNone(what string, list func(context.Context, *redis.Client) ([]string, error)) {
+	assert.EventuallyWithT(r.t, func(t *assert.CollectT) {
+		for _, node := range r.servers.nodes {
+			left, err := list(r.t.Context(), node)
+			assert.NoError(t, err)
+			assert.Empty(t, left)
+		}
+	}, 10*time.Second, 50*time.Millisecond, what)
+}
+
+func (r *run) report(v *verdict) {
+	total, kinds := 0, ""
+	for _, kind := range slices.Sorted(maps.Keys(r.injected)) {
+		total += r.injected[kind]
+		kinds += fmt.Sprintf(", %d %s", r.injected[kind], kind)
+	}
+	r.t.Logf("%s, seed %d, %v", *topologyName, *seed, *duration)
+	r.t.Logf("%d faults injected%s", total, kinds)
+	r.t.Logf("%d grants; %d of them exempt from exclusion by lost data", v.grants, v.forgotten)
+	r.t.Logf("%d waits checked for order; %d of them overtaken under a fault that allows it", v.waits, v.overtaken)
+	r.t.Logf("%d increments, %d refused by the fence; %d errors under faults that allow them", v.increments, v.stale, v.excused)
+	for _, property := range slices.Sorted(maps.Keys(v.violations)) {
+		found := v.violations[property]
+		r.t.Errorf("%s: %d violations, such as:\n%s", property, len(found), strings.Join(found[:min(len(found), 5)], "\n"))
+	}
+	for n := range names {
+		assert.NotEmpty(r.t, r.history.records[n], "nobody used %v", n)
+	}
+	assert.Positive(r.t, v.waits)
+	assert.Positive(r.t, v.increments)
+	if r.t.Failed() {
+		r.t.Logf("the harsh faults, in seconds:\n%s", strings.Join(r.log, "\n"))
+	}
+}

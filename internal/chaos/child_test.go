@@ -1,0 +1,206 @@
+//go:build unix
+
+package chaos
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
+
+	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/faultproxy"
+)
+
+const (
+	childVariable = "BATON_CHAOS_CHILD"
+	readTimeout   = time.Second
+)
+
+// A brief tells a child process what to do.
+type brief struct {
+	Seed     uint64
+	Process  uint8
+	Journal  string
+	Resource string // the address of the fenced counter's server
+	Servers  endpoint
+}
+
+type endpoint struct {
+	Addrs      []string
+	MasterName string
+}
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	text := os.Getenv(childVariable)
+	if text == "" {
+		os.Exit(m.Run())
+	}
+	var b brief
+	must(json.Unmarshal([]byte(text), &b))
+	runChild(b)
+}
+
+// runChild works, and obeys a command on each line of its input, until that ends.
+func runChild(b brief) {
+	j, network := createJournal(b.Journal), faultproxy.New()
+	rdb := redis.NewUniversalClient(&redis.UniversalOptions{
+		Addrs: b.Servers.Addrs, MasterName: b.Servers.MasterName, Dialer: network.Dial, ReadTimeout: readTimeout,
+	})
+	resource := redis.NewClient(&redis.Options{Addr: b.Resource, ReadTimeout: -1, MaxRetries: -1, DialTimeout: time.Minute})
+	c, err := client.New(rdb, client.WithTTL(ttl), client.WithFairWindow(fairWindow), client.WithHooks(hooks.Hooks{OnWait: noteWait}))
+	must(err)
+
+	var workers, watcher sync.WaitGroup
+	working, stopWork := context.WithCancel(context.Background())
+	watching, stopWatch := context.WithCancel(context.Background())
+	watcher.Go(func() { watchForStarvation(watching, j, b.Process) })
+	seeds := rand.New(rand.NewPCG(b.Seed, 0))
+	for _, job := range jobs {
+		for range job.workers {
+			w := &worker{Rand: rand.New(rand.NewPCG(seeds.Uint64(), 0)), process: b.Process, client: c, journal: j, resource: resource}
+			workers.Go(func() {
+				for working.Err() == nil {
+					job.run(w)
+				}
+			})
+		}
+	}
+
+	commands := map[string]func(){
+		"ping": func() {}, "cut": network.Cut, "stall": network.Stall, "blackhole": network.Blackhole, "restore": network.Restore,
+		"reset":               func() { network.Cut(); network.Restore() },
+		"kill subscribers":    func() { network.KillSubscribers() },
+		"silence subscribers": func() { network.BlackholeSubscribers() },
+		"finish":              func() { stopWork(); workers.Wait() },
+		"close":               func() { must(c.Close()) },
+		"exit": func() {
+			stopWatch()
+			watcher.Wait()
+			must(rdb.Close())
+			must(resource.Close())
+			network.Close()
+			awaitNoGoroutines()
+		},
+	}
+	traps := map[string]func(faultproxy.Match) *faultproxy.Trap{
+		"lose": network.LoseReply, "lose silently": network.LoseReplySilently, "delay": network.HoldRequest,
+	}
+	for input := json.NewDecoder(os.Stdin); ; {
+		var cmd command
+		if input.Decode(&cmd) != nil {
+			return
+		}
+		struck := true
+		if arm := traps[cmd.Do]; arm != nil {
+			struck = spring(arm(faultproxy.Contains("evalsha", cmd.Match)), cmd.For)
+		} else {
+			commands[cmd.Do]()
+		}
+		fmt.Println(struck)
+	}
+}
+
+// A command is for a child. Match and For describe a trap.
+type command struct {
+	Do, Match string
+	For       time.Duration
+}
+
+// spring reports whether the trap caught a request, which it then keeps for d.
+func spring(trap *faultproxy.Trap, d time.Duration) bool {
+	defer trap.Release()
+	select {
+	case <-trap.Sprung():
+		time.Sleep(d)
+		return true
+	case <-time.After(200 * time.Millisecond):
+		return false
+	}
+}
+
+// watchForStarvation records when the process did not run. A busy machine pauses
+// it as surely as a signal does.
+func watchForStarvation(ctx context.Context, j *journal, process uint8) {
+	const tick = 10 * time.Millisecond
+	for last := now(); ctx.Err() == nil; {
+		time.Sleep(tick)
+		at := now()
+		if at-last > timeToStop/2+tick {
+			j.complain(complaint{Process: process, From: last, To: at, Starved: true})
+		}
+		last = at
+	}
+}
+
+// awaitNoGoroutines allows for the driver's, which may be asleep between dials.
+func awaitNoGoroutines() {
+	err := goleak.Find()
+	for deadline := now() + 5*time.Second; err != nil && now() < deadline; {
+		err = goleak.Find()
+	}
+	must(err)
+}
+
+// A child is a process as the test sees it.
+type child struct {
+	cmd     *exec.Cmd
+	input   io.WriteCloser
+	answers *bufio.Scanner
+}
+
+// startChild returns once the child is at work. It ends with its input, and so with the test.
+func startChild(b brief) (*child, error) {
+	text, err := json.Marshal(b)
+	if err != nil {
+		return nil, err
+	}
+	c := &child{cmd: exec.Command(os.Args[0])}
+	c.cmd.Env = append(os.Environ(), childVariable+"="+string(text), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+	c.cmd.Stderr = os.Stderr
+	if c.input, err = c.cmd.StdinPipe(); err != nil {
+		return nil, err
+	}
+	output, err := c.cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	c.answers = bufio.NewScanner(output)
+	if err := c.cmd.Start(); err != nil {
+		return nil, err
+	}
+	_, err = c.tell(command{Do: "ping"})
+	return c, err
+}
+
+// tell has the child do cmd, and reports whether a trap struck. A child that
+// hangs is made to print its goroutines and die.
+func (c *child) tell(cmd command) (bool, error) {
+	defer time.AfterFunc(patience, func() { _ = c.cmd.Process.Signal(unix.SIGQUIT) }).Stop()
+	if err := json.NewEncoder(c.input).Encode(cmd); err != nil {
+		return false, err
+	}
+	if !c.answers.Scan() {
+		return false, fmt.Errorf("the process crashed or hung at %q", cmd.Do)
+	}
+	return c.answers.Text() == "true", nil
+}
+
+func (c *child) kill() {
+	_ = c.cmd.Process.Kill() // it may have exited
+	_ = c.cmd.Wait()
+}

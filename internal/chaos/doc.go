@@ -1,0 +1,11 @@
+// Package chaos holds one seeded test. Several processes use every primitive
+// while it kills and pauses them, breaks their networks and fails their servers
+// over; it then checks what they recorded against docs/guarantees.md.
+//
+// The seed fixes the order of the faults and each worker's choices, but not how
+// they interleave. A long run:
+//
+//	go test ./internal/chaos -v -timeout 30m -run 'TestChaos$' -chaos.duration 10m -chaos.seed 7 -chaos.topology sentinel
+//
+// The topologies are cluster (the default), sentinel and single.
+package chaos

@@ -1,0 +1,175 @@
+//go:build unix
+
+package chaos
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/hooks"
+)
+
+type queuedKey struct{}
+
+// noteWait is the OnWait hook. The time that it stores errs late.
+func noteWait(ctx context.Context, e hooks.Event) {
+	if queued, ok := ctx.Value(queuedKey{}).(*atomic.Int64); ok && len(e.Names) == 0 {
+		ago := time.Since(e.Time)
+		queued.Store(int64(now() - ago))
+	}
+}
+
+// acquire records a call of lock, and returns nil if that failed. Some calls that
+// wait are cut short, by their context or by a limit.
+func (w *worker) acquire(of []name, weight uint8, try bool, lock func(context.Context, ...client.LockOption) (*client.Lease, error)) *hold {
+	time.Sleep(w.upTo(2 * time.Millisecond))
+	queued := new(atomic.Int64)
+	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), queuedKey{}, queued))
+	defer cancel()
+	r := record{Kind: granted, Process: w.process, Name: of[0], Weight: weight, Called: now()}
+	var opts []client.LockOption
+	limit := w.upTo(30 * time.Millisecond)
+	switch {
+	case try:
+	case w.chance(4):
+		defer time.AfterFunc(limit, cancel).Stop()
+	case w.chance(4):
+		opts = append(opts, client.WithMaxWait(limit))
+	}
+	lease, err := lock(ctx, opts...)
+	r.Entered, r.Queued = now(), instant(queued.Load())
+	switch {
+	case err == nil:
+		return w.hold(lease, of, r, queued)
+	case try && errors.Is(err, client.ErrBusy):
+	case opts != nil && errors.Is(err, client.ErrWaitTimeout), ctx.Err() != nil && errors.Is(err, context.Canceled):
+		if r.Entered-r.Called > limit+promptly {
+			w.complain(of[0], r.Called, starvation, "a wait of at most %v took %v", limit, r.Entered-r.Called)
+		}
+		r.Kind, r.Entered = gaveUp, r.Called+limit
+		w.journal.add(r)
+	default:
+		w.complain(of[0], r.Called, outage, "acquire: %v", err)
+		time.Sleep(20 * time.Millisecond)
+	}
+	return nil
+}
+
+// A hold is a lease and its records, one for each name.
+type hold struct {
+	*client.Lease
+	worker  *worker
+	queued  *atomic.Int64
+	entries []*entry
+}
+
+func (w *worker) hold(lease *client.Lease, of []name, r record, queued *atomic.Int64) *hold {
+	h := &hold{Lease: lease, worker: w, queued: queued}
+	r.Lease = int64(os.Getpid())<<32 | w.journal.leases.Add(1)
+	if r.Until = h.expiry() + timeToStop; lease.Context().Err() != nil {
+		r.Kind = late
+	}
+	for _, n := range of {
+		r.Name, r.Fence = n, lease.FenceOf(n.String())
+		h.entries = append(h.entries, w.journal.add(r))
+	}
+	return h
+}
+
+// expiry errs early.
+func (h *hold) expiry() instant {
+	at := now()
+	return at + time.Until(h.Expiry())
+}
+
+// note records how long the hold is sure to last, or that it ends here. A live
+// context counts even past the expiry, so that one which fails to end is caught.
+func (h *hold) note(ending bool) {
+	at := now()
+	until := h.expiry() + timeToStop
+	if h.Context().Err() == nil {
+		until = max(until, at)
+	}
+	if ending {
+		until = min(until, at)
+	}
+	for _, e := range h.entries {
+		if e.Until = until; e.Kind != converted {
+			e.Queued = instant(h.queued.Load())
+		}
+		e.save()
+	}
+}
+
+// hang stays until well after the lease has ended.
+func (h *hold) hang() {
+	began := now()
+	select {
+	case <-h.Context().Done():
+	case <-time.After(ttl + promptly):
+		h.worker.complain(h.entries[0].Name, began, starvation, "the context outlived its renewal limit")
+	}
+	time.Sleep(2 * timeToStop)
+}
+
+// convert ends the hold's record, and goes on in one of another weight.
+func (h *hold) convert(weight uint8, called instant) {
+	old := h.entries[0]
+	r := old.record
+	r.Kind, r.Weight, r.Called, r.Queued, r.Entered, r.Fence = converted, weight, called, 0, now(), h.Fence()
+	if h.Context().Err() != nil {
+		r.Kind = late
+	}
+	if h.note(true); old.Kind != late {
+		old.Until = min(old.Until, r.Entered)
+		old.save()
+	}
+	r.Until = h.expiry() + timeToStop
+	h.entries[0] = h.worker.journal.add(r)
+}
+
+func (h *hold) upgrade() bool {
+	began := now()
+	err := h.Upgrade(context.Background())
+	if err == nil {
+		h.convert(whole, began)
+	} else if !errors.Is(err, client.ErrBusy) {
+		h.worker.complain(catalog, h.entries[0].Called, outage, "upgrade: %v", err)
+	}
+	return err == nil
+}
+
+func (h *hold) downgrade() {
+	called := h.entries[0].Called
+	h.convert(1, called)
+	if err := h.Downgrade(context.Background()); err != nil {
+		h.worker.complain(catalog, called, outage, "downgrade: %v", err)
+	}
+}
+
+func (h *hold) unlock() {
+	h.note(true)
+	first, expiry := h.entries[0], h.expiry()
+	err := h.Unlock(context.Background())
+	if err == nil || errors.Is(err, client.ErrRenewLimit) {
+		return
+	}
+	// Only a server that forgot can take a lease away before its expiry.
+	needs := outage
+	if errors.Is(err, client.ErrNotHeld) && now() < expiry {
+		needs = lostData
+	}
+	n := first.Name
+	if named, ok := errors.AsType[*client.Error](err); ok {
+		for _, e := range h.entries {
+			if e.Name.String() == named.Name {
+				n = e.Name
+			}
+		}
+	}
+	h.worker.complain(n, first.Called, needs, "unlock: %v", err)
+}
