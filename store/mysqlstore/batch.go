@@ -44,8 +44,12 @@ func (b *batch) run(ctx context.Context) {
 		if b.rows = slices.DeleteFunc(b.rows, func(r *row) bool { return r.done }); len(b.rows) == 0 {
 			return
 		}
-		// Writers that collided spread out, by more each time.
-		pause := rand.N(250 * time.Microsecond << min(try, 7))
+		// Writers that keep colliding spread out, by more each time. Not at first:
+		// the shortest sleep can take longer than the statements do.
+		var pause time.Duration
+		if try >= 2 {
+			pause = rand.N(250 * time.Microsecond << min(try, 7))
+		}
 		switch {
 		case err == nil || refused(err):
 		case connectionLost(err):

@@ -147,7 +147,7 @@ func TestBytesAreKept(t *testing.T) {
 	}
 }
 
-func TestWaiterLearnsWhoHoldsAndForHowLong(t *testing.T) {
+func TestWaiterLearnsWhoHoldsAndWhenToAskAgain(t *testing.T) {
 	t.Parallel()
 	_, db := migrated(t)
 	s := open(t, db, "")
@@ -156,9 +156,12 @@ func TestWaiterLearnsWhoHoldsAndForHowLong(t *testing.T) {
 	want(t, s, store.Done, release(want(t, s, store.Held, acquire("a"))))
 	do(s, holder, first, second)
 	require.Equal(t, store.Reply{
-		Status: store.Queued, Left: store.WaitTTL, Now: holder.Reply.Number / 1000, Wake: time.Minute, Holder: holder.Request.Trace,
+		Status: store.Queued, Left: store.WaitTTL, Now: holder.Reply.Number / 1000, Wake: duration(minWake), Holder: holder.Request.Trace,
 	}, first.Reply)
-	require.Equal(t, store.Reply{Status: store.Queued, Left: store.WaitTTL, Now: first.Now, Wake: store.WaitTTL}, second.Reply)
+	require.Equal(t, store.Reply{Status: store.Queued, Left: store.WaitTTL, Now: first.Now, Wake: duration(2 * minWake)}, second.Reply)
+
+	time.Sleep(200 * time.Millisecond)
+	require.GreaterOrEqual(t, want(t, s, store.Queued, renew(first)).Wake, 50*time.Millisecond, "polls slow down as a hold ages")
 }
 
 func TestLongestTTLDoesNotOverflow(t *testing.T) {

@@ -14,6 +14,8 @@ const (
 	// waitSlack is the least by which a waiter's expiry moves. It makes most
 	// polls reads, which neither wait for the disk nor collide with a release.
 	waitSlack = int64(500 * time.Millisecond / time.Microsecond)
+	// minWake is the least time, for each place in the queue, between polls.
+	minWake = 250
 )
 
 // ticket is a holder or a waiter. Its times are in the server's microseconds.
@@ -225,13 +227,18 @@ func (q *queue) queued(t *ticket, op *store.Op) store.Reply {
 	if head := q.waiters[0]; head != t {
 		next = head.expires
 	}
+	var granted int64
 	for _, h := range q.holders {
-		next = min(next, h.expires)
+		next, granted = min(next, h.expires), max(granted, h.since)
 		if op.Kind == store.Acquire && t.Trace != "" {
 			r.Holder = cmp.Or(r.Holder, h.Trace)
 		}
 	}
-	r.Wake = duration(next - q.now)
+	// Nobody tells a waiter of a release, and its backoff knows only how long it
+	// has waited. So it is also woken in proportion to the hold's age and its own
+	// place: promptly near the head of a moving queue, seldom behind a long hold.
+	place := int64(slices.Index(q.waiters, t) + 1)
+	r.Wake = duration(min(next-q.now, place*max((q.now-granted)/4, minWake)))
 	return r
 }
 
