@@ -4,12 +4,12 @@
 -- KEYS: one lock key for each operation, then the fence mark. The mark is left
 --       out while its slot migrates; nothing is granted without it.
 -- ARGV: four for each operation: kind, ticket id, milliseconds, and a request
---       (layout.go), a grant number, or for evict "<number> <reason>".
+--       (record.go), a grant number, or for evict "<number> <reason>".
 -- Reply: one value for each operation: an error; a new grant's number; 0 for
 --       done; or {status, ...} as ops.lua lists.
 --
--- A lock with one holder and no waiter is a string, <id:26><number:16><request>,
--- that expires with the holder. This file handles that case alone, and builds
+-- A lock with one holder and no waiter is a string that expires with the
+-- holder. This file handles that case alone, and builds
 -- the general code only when an operation needs it.
 
 local call, format = redis.call, string.format
@@ -32,7 +32,6 @@ local function nextNumber()
     issued = issued + 1
     return issued
   end
-  if not mark then error('TRYAGAIN the slot of this lock is migrating', 0) end
   marked = clock()
   local old = tonumber(call('SET', mark, format('%d', marked), 'GET')) or 0
   issued = old < marked and marked or old + 1
@@ -42,21 +41,24 @@ end
 local general
 
 local function run(key, kind, id, ms, arg)
-  if mark and (kind == 'acquire' or kind == 'try') and call('EXISTS', key) == 0 then
+  if not mark then
+    -- Refused before any write, since a script that fails is not rolled back.
+    if kind == 'try' or kind == 'seize' or kind == 'upgrade' then error('TRYAGAIN the slot of this lock is migrating', 0) end
+  elseif (kind == 'acquire' or kind == 'try') and call('EXISTS', key) == 0 then
     local number = nextNumber()
     call('SET', key, id .. format('%016d', number) .. arg, 'PX', ms)
     return number
   end
   -- MGET, unlike GET, gives nil for a hash.
   local lone = call('MGET', key)[1]
-  if lone and string.sub(lone, 1, 26) == id then
+  if lone and string.sub(lone, LONE_ID) == id then
     if kind == 'release' and ms == '0' then
       call('DEL', key)
       return 0
     elseif kind == 'renew' then
       local left = math.max(call('PTTL', key), tonumber(ms), 1)
       call('PEXPIRE', key, format('%d', left))
-      return {HELD, tonumber(string.sub(lone, 27, 42)), left, 1}
+      return {HELD, tonumber(string.sub(lone, LONE_NUMBER)), left, 1}
     end
   end
   general = general or build(call, format, mark, clock, nextNumber)

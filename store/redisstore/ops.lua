@@ -4,179 +4,127 @@
 --   {BUSY}, {GONE}, {WRONG_SIZE, live size}, {WRONG_MODE}, 0 for done
 --   {DONE, now, ms left of a string, the string or the hash's fields} for inspect
 
-local TRACE = '^. %d+ %d+ %S+ %d+ (%x+)'
-
-local function held(t)
-  local depth, other = 1, t.owner and get(t.next)
-  -- A holder that joins goes to the front, so those before it in time follow it.
-  while other and other.number > 0 do
-    if other.number == t.number then depth = depth + 1 end
-    other = get(other.next)
-  end
-  return {HELD, t.number, t.expiry - now, depth}
-end
-
-local function extend(t, ms)
-  t.expiry = math.max(t.expiry, now + ms)
-  touch(t)
-  if head == t.id and t.next == first then due = t.expiry end
-end
-
--- enter makes t, which is not in the list, a holder ahead of the queue.
-local function enter(t, number, ms)
-  t.number, t.expiry, t.prev, t.next = number, now + ms, NONE, head
-  link(t)
-  recount()
-  return held(t)
-end
-
 -- stay keeps a ticket alive and says where it stands.
-local function stay(t, ms, new)
-  if t.number == 0 then
-    local hold = holdOf(t)
-    if hold and hold.mode == t.mode and hold.weight == t.weight then
-      unlink(t)
-      return enter(t, hold.number, math.max(ms, 1))
-    end
-  else
-    extend(t, ms)
-    return held(t)
+local function stay(id, r, ms)
+  local owner = select(4, shape(r))
+  if owner and sub(r, NUMBER) == WAITING then r = rare().join(id, r, ms, true) or r end
+  if sub(r, NUMBER) == WAITING then
+    -- Only the first waiter watches the holders. The others watch that waiter, so
+    -- an expiry wakes no herd.
+    local wake = first == id and due or tonumber(sub(get(first), EXPIRY))
+    return {QUEUED, now, mark and wake - now or MIGRATION_RETRY}
   end
-  -- Only the first waiter watches the holders. The others watch that waiter, so
-  -- an expiry wakes no herd.
-  local wake = first == t.id and due or new and now or get(first).expiry
-  if not mark then wake = now + 50 end
-  local trace = new and used > 0 and match(t.request, TRACE) and match(get(head).request, TRACE)
-  return {QUEUED, now, wake - now, trace or ''}
+  local expiry = math.max(tonumber(sub(r, EXPIRY)), now + ms)
+  setExpiry(id, r, expiry) -- a write even if it is the same, for WAIT to cover
+  if head == id and sub(r, NEXT) == first then due = expiry end
+  return {HELD, tonumber(sub(r, NUMBER)), expiry - now, owner and rare().depth(id, r) or 1}
 end
 
 local function acquire(kind, id, ms, request)
-  local t = newTicket(id, tail, NONE, now + WAIT_TTL, 0, false, request, format('%013d%012d', now, ms))
-  if kind == 'seize' then
-    local number = nextNumber()
-    local host, label, at = match(request, '^. %d+ %d+ %S+ %d+ %S+ %d+ (%d+) (%d+) ()')
-    for _, h in ipairs(holders()) do
-      if not h.kept then drop(h); revoke(h, 'e', sub(request, at + host, at + host + label - 1)) end
-    end
-    return enter(t, number, ms)
+  local r = format('%s%s%013d%s0%013d%012d', tail, NONE, now + WAIT_TTL, WAITING, now, ms) .. request
+  if kind == 'seize' then return stay(id, rare().seize(id, r, ms), ms) end
+  local m, weight, of, owner = shape(r)
+  if of > 0 and permits > 0 and of ~= size then return {WRONG_SIZE, size} end
+  if owner then
+    local joined = rare().join(id, r, ms)
+    if joined ~= nil then return joined and stay(id, joined, ms) or {WRONG_MODE} end
   end
-  if t.size > 0 and permits > 0 and t.size ~= size then return {WRONG_SIZE, size} end
-  local hold = holdOf(t)
-  if hold then
-    if hold.mode ~= t.mode or hold.weight ~= t.weight then return {WRONG_MODE} end
-    return enter(t, hold.number, ms)
-  end
-  local free = first == NONE and fits(t)
-  if kind == 'try' then
-    if not free then return {BUSY} end
-    if not mark then nextNumber() end -- fails, and says why
-  end
-  link(t)
+  local free = first == NONE and fits(m, weight, of)
+  if kind == 'try' and not free then return {BUSY} end
+  link(id, r, now + WAIT_TTL, of)
   if first == NONE then first = id end
-  if free and mark then
-    t.expiry = now + ms
+  if free then
     promote(id)
+    return stay(id, get(id), ms)
   end
-  return stay(t, ms, true)
+  local trace = '^. %d+ %d+ %S+ %d+ (%x+)'
+  trace = used > 0 and match(request, trace) and match(sub(get(head), REQUEST_AT), trace)
+  return {QUEUED, now, first == id and due - now or 0, trace or nil}
 end
 
--- keep leaves a released holder in place for ms. It loses its owner, so that
--- nobody can join it.
-local function keep(t, ms)
-  t.kept, t.owner, t.expiry = true, false, now + ms
-  t.request = string.gsub(t.request, '^(. %d+ %d+ )%S+', '%1-', 1)
-  touch(t)
-end
-
-local function release(kind, t, ms)
-  if t.number == 0 then
-    drop(t)
-  elseif t.kept then
+local function release(kind, id, r, ms)
+  local _, weight, _, owner = shape(r)
+  if sub(r, NUMBER) == WAITING then
+    drop(id, r)
+  elseif sub(r, KEPT) == '1' then
     return 0
-  elseif kind == 'release' and ms == 0 and not t.owner then
-    dropHolder(t)
+  elseif ms > 0 or owner or (mode == 'x' and used > weight) then
+    -- It may share its weight with its owner's other holders, or have seized the
+    -- lock beside kept holds.
+    rare().release(id, r, ms, kind == 'disown')
   else
-    local marks = ms > 0 and t.mode == 'x'
-    for _, h in ipairs(holders()) do
-      if h == t then
-        keep(h, ms)
-      elseif h.number ~= t.number then
-        if marks and h.kept then drop(h) end
-      elseif kind == 'disown' and not h.kept then
-        keep(h, math.floor(h.number / 1000) + match(h.request, '^. %d+ %d+ %S+ (%d+)') - now)
-        revoke(h, 'd', '')
-      end
-    end
-    recount() -- drops those kept for no time
+    drop(id, r)
+    used = used - weight
+    if used == 0 then due, ends = NEVER, math.min(ends, now + WAIT_TTL + KEY_SLACK) end
   end
   return 0
 end
 
-local function setMode(t, to)
-  t.mode, t.request = to, to .. sub(t.request, 2)
-  touch(t)
-  recount()
-  return held(t)
-end
-
-local function evict(arg)
-  local reply, number, at = {GONE}, match(arg, '^(%d+) ()')
-  for _, h in ipairs(holders()) do
-    if h.number == tonumber(number) then
-      drop(h)
-      revoke(h, 'e', sub(arg, at))
-      reply = 0
-    end
-  end
-  if reply == 0 then recount() end
-  return reply
-end
-
-local function apply(kind, id, ms, arg)
-  local t = tickets[id]
-  if kind == 'evict' then return evict(arg) end
-  if kind == 'release' or kind == 'disown' then return t and release(kind, t, ms) or {GONE} end
-  if not t and (kind == 'acquire' or kind == 'try' or kind == 'seize') then return acquire(kind, id, ms, arg) end
-  if not t or t.kept then
-    -- The holders may have vanished with this waiter. Have them look.
-    if arg == '0' then publish(channel('doubt'), key) end
+local function apply(kind, id, r, ms, arg)
+  if kind == 'release' or kind == 'disown' then return r and release(kind, id, r, ms) or {GONE} end
+  if kind == 'evict' then return rare().evict(arg) and 0 or {GONE} end
+  if not r and (kind == 'acquire' or kind == 'try' or kind == 'seize') then return acquire(kind, id, ms, arg) end
+  if not r or sub(r, KEPT) == '1' then
+    if arg == '0' then rare().doubt() end
     return {GONE}
   end
   if kind == 'downgrade' or kind == 'upgrade' then
-    if t.number == 0 then return {GONE} end
-    local current = t.number == tonumber(arg)
-    if kind == 'downgrade' then return current and setMode(t, 's') or held(t) end
-    if t.mode == 'x' and t.number > tonumber(arg) then return setMode(t, 'x') end
-    if not current or head ~= id or t.next ~= first then return {BUSY} end
-    t.number = nextNumber()
-    return setMode(t, 'x')
+    if sub(r, NUMBER) == WAITING then return {GONE} end
+    r = rare().convert(id, r, kind, tonumber(arg))
+    return r and stay(id, r, 0) or {BUSY}
   end
-  return stay(t, ms)
+  return stay(id, r, ms)
 end
 
-return function(atKey, asString, kind, id, ms, arg)
-  key, lone = atKey, asString
+return function(atKey, lone, kind, id, ms, arg)
+  key = atKey
   if kind == 'inspect' then
     return lone and {DONE, now, call('PTTL', key), lone} or {DONE, now, 0, call('HGETALL', key)}
   end
-  local own = load(id)
-  -- A full server lets a script go on once it has written anything, and a
-  -- ticket that exists must be able to stay and to leave.
-  if own or kind == 'evict' then
-    if lone then call('PEXPIRE', key, format('%d', due - now + 1)) else call('HDEL', key, '') end
+
+  local fields = not lone and call('HMGET', key, '#', id)
+  local header, r, oldEnds = fields and fields[1], fields and fields[2], 0
+  if header then
+    head, first, tail, mode = sub(header, HEAD), sub(header, FIRST), sub(header, TAIL), sub(header, HOLDERS_MODE)
+    due, oldEnds, used, size, permits = match(header, '(%d+) (%d+) (%d+) (%d+) (%d+)', COUNTS_AT)
+    due, oldEnds, used, size, permits = due + 0, oldEnds + 0, used + 0, size + 0, permits + 0
+    ends = oldEnds
+  else
+    head, first, tail, mode, due, ends, used, size, permits = NONE, NONE, NONE, 'x', NEVER, 0, 0, 0, 0
+    if lone then
+      rare().unfold(lone)
+      r = get(id)
+    end
   end
-  if own and own.number == 0 then
-    own.expiry = now + WAIT_TTL
-    touch(own)
+  local oldFirst, oldDue, leaving = first, due, kind == 'release' and ms == 0
+
+  -- A full server lets a script go on once it has written anything, and a ticket
+  -- that exists must be able to stay and to leave.
+  if (r and not leaving) or kind == 'evict' then call('HDEL', key, '') end
+  if r and not leaving and sub(r, NUMBER) == WAITING then r = setExpiry(id, r, now + WAIT_TTL) end
+  -- Under a live exclusive holder nobody fits, and only a waiter that asks again
+  -- needs the dead ahead of it dropped.
+  if due <= now then
+    rare().recount()
+    promote(id)
+    r = r and get(id)
+  elseif not leaving and (used == 0 or mode ~= 'x' or kind == 'renew') then
+    promote(id)
+    r = r and get(id)
   end
-  local oldFirst, oldDue = first, due
-  if due <= now then recount() end
-  -- Under an exclusive holder nobody fits, and only a waiter's own renewal needs
-  -- the dead ahead of it dropped.
-  if used == 0 or mode ~= 'x' or kind == 'renew' then promote(id) end
-  local reply = apply(kind, id, ms, arg)
+  local reply = apply(kind, id, r, ms, arg)
   if kind ~= 'acquire' and kind ~= 'renew' then promote(id) end
-  warn(id, oldFirst, oldDue)
-  save()
+
+  if head == NONE then
+    call('DEL', key)
+    return reply
+  end
+  local saved = format('%s%s%s%s%d %d %d %d %d', head, first, tail, mode, due, ends, used, size, permits)
+  if saved ~= header then call('HSET', key, '#', saved) end
+  if ends ~= oldEnds then call('PEXPIRE', key, format('%d', ends - now)) end
+  -- Tell the first waiter of an expiry that comes before its heartbeat would find it.
+  if due < now + 2 * HEARTBEAT and first ~= NONE and first ~= id and (first ~= oldFirst or due < oldDue) then
+    redis.pcall('PUBLISH', key .. ':' .. sub(first, CLIENT), format('w%s%013d%s', first, due, WAITING))
+  end
   return reply
 end

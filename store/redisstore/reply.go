@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/batonlock/baton/store"
@@ -64,11 +63,10 @@ func decodeArray(op *store.Op, v values) {
 }
 
 func decodeLone(value string, now time.Time, left time.Duration) ([]store.Ticket, error) {
-	r := record{rest: value}
-	r.bytes(store.TicketLen)
-	t := store.Ticket{Number: r.digits(16), Left: left}
+	r := record{value: value}
+	t := store.Ticket{Number: r.number(loneNumber), Left: left}
 	t.Age = max(0, now.Sub(time.UnixMicro(t.Number)))
-	if r.request(&t); r.bad {
+	if r.request(loneNumber, &t); r.bad {
 		return nil, errMalformed
 	}
 	return []store.Ticket{t}, nil
@@ -83,20 +81,19 @@ func decodeHash(pairs values, now time.Time) ([]store.Ticket, error) {
 	for i := 0; i < len(pairs); i += 2 {
 		fields[at[string](pairs, i)] = at[string](pairs, i+1)
 	}
-	header := record{rest: fields["#"]}
+	header := record{value: fields["#"]}
 	var tickets []store.Ticket
-	for id := header.bytes(store.TicketLen); !strings.HasPrefix(id, "-"); {
-		r := record{rest: fields[id]}
+	for id := header.text(headerHead); id != noTicket; {
+		r := record{value: fields[id]}
 		delete(fields, id) // so that a loop in the list ends as an error
-		_, id = r.bytes(store.TicketLen), r.bytes(store.TicketLen)
-		t := store.Ticket{Left: time.UnixMilli(r.digits(13)).Sub(now), Number: r.digits(16), Kept: r.digits(1) == 1}
-		since := time.UnixMilli(r.digits(13))
+		id = r.text(ticketNext)
+		t := store.Ticket{Left: time.UnixMilli(r.number(ticketExpiry)).Sub(now), Number: r.number(ticketNumber), Kept: r.number(ticketKept) == 1}
+		since := time.UnixMilli(r.number(ticketSince))
 		if t.Number > 0 {
 			since = time.UnixMicro(t.Number)
 		}
-		r.digits(12) // TTL
 		t.Age = max(0, now.Sub(since))
-		if r.request(&t); r.bad {
+		if r.request(ticketTTL, &t); r.bad {
 			return nil, errMalformed
 		}
 		if t.Left > 0 {
@@ -108,10 +105,11 @@ func decodeHash(pairs values, now time.Time) ([]store.Ticket, error) {
 
 var noticeKinds = map[string]store.NoticeKind{"g": store.Granted, "w": store.Due, "e": store.Evicted, "d": store.Disowned}
 
-// decodeNotice reads "<kind><ticket><number> <time> <reason>".
 func decodeNotice(payload string) (store.Notice, bool) {
-	r := record{rest: payload}
-	n := store.Notice{Kind: noticeKinds[r.bytes(1)], Ticket: r.bytes(store.TicketLen), Number: r.number(), At: r.number()}
-	n.Reason = r.rest
+	r := record{value: payload}
+	n := store.Notice{
+		Kind: noticeKinds[r.text(noticeKind)], Ticket: r.text(noticeTicket),
+		At: r.number(noticeAt), Number: r.number(noticeNumber), Reason: r.after(noticeNumber),
+	}
 	return n, !r.bad && n.Kind != 0
 }

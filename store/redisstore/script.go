@@ -3,6 +3,8 @@ package redisstore
 import (
 	_ "embed"
 	"fmt"
+	"regexp"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -14,27 +16,62 @@ var (
 	mainLua string
 	//go:embed queue.lua
 	queueLua string
-	//go:embed grant.lua
-	grantLua string
 	//go:embed ops.lua
 	opsLua string
+	//go:embed holders.lua
+	holdersLua string
 )
 
-// keySlack is how many milliseconds a lock's hash may outlive its tickets. It
-// spares most operations a PEXPIRE.
-const keySlack = 500
+// skeleton joins the files into one script. Redis builds a script's functions
+// anew at each call, so each layer is built only when an operation reaches it.
+const skeleton = `local function build(call, format, mark, clock, nextNumber)
+%s
+local built
+local function rare()
+built = built or (function()
+%s
+end)()
+return built
+end
+%s
+end
+%s`
 
-// source is the one script. Redis builds a script's functions anew at each
-// call, so those that an uncontended lock never uses are wrapped in build.
-var source = fmt.Sprintf(`local HELD = %d
-local function build(call, format, mark, clock, nextNumber)
-local QUEUED, BUSY, GONE, DONE, WRONG_SIZE, WRONG_MODE = %d, %d, %d, %d, %d, %d
-local WAIT_TTL, HEARTBEAT, KEY_SLACK = %d, %d, %d
-%s%s%send
-%s`,
-	store.Held, store.Queued, store.Busy, store.Gone, store.Done, store.WrongSize, store.WrongMode,
-	store.WaitTTL.Milliseconds(), store.Heartbeat.Milliseconds(), keySlack,
-	queueLua, grantLua, opsLua, mainLua)
+// constants are put into the script's text, where they cost nothing to run.
+var constants = map[string]any{
+	"HELD": store.Held, "QUEUED": store.Queued, "BUSY": store.Busy, "GONE": store.Gone, "DONE": store.Done,
+	"WRONG_SIZE": store.WrongSize, "WRONG_MODE": store.WrongMode,
+
+	"WAIT_TTL": store.WaitTTL.Milliseconds(), "HEARTBEAT": store.Heartbeat.Milliseconds(),
+	"KEY_SLACK":       500, // how long a hash may outlive its tickets, which spares most calls a PEXPIRE
+	"MIGRATION_RETRY": 50,
+	"NEVER":           strings.Repeat("9", 13),
+	"NONE":            "'" + noTicket + "'",
+	"WAITING":         "'" + strings.Repeat("0", 16) + "'", // a waiter's number
+
+	"CLIENT":  field{0, store.ClientLen},
+	"LONE_ID": loneID, "LONE_NUMBER": loneNumber, "LONE_REQUEST_AT": loneNumber.to + 1,
+	"HEAD": headerHead, "FIRST": headerFirst, "TAIL": headerTail, "HOLDERS_MODE": headerMode, "COUNTS_AT": headerMode.to + 1,
+	"PREV": ticketPrev, "NEXT": ticketNext, "EXPIRY": ticketExpiry, "NUMBER": ticketNumber,
+	"GRANT": field{ticketExpiry.from, ticketNumber.to}, "KEPT": ticketKept, "KEPT_AT": ticketKept.from + 1,
+	"TTL": ticketTTL, "MODE": ticketTTL.then(1), "REQUEST_AT": ticketTTL.to + 1,
+}
+
+// String gives a field as the two arguments that string.sub takes.
+func (f field) String() string { return fmt.Sprint(f.from+1, ", ", f.to) }
+
+// source is the one script. Quoted text and comments are passed over, and
+// comments are then left out.
+var source = regexp.MustCompile(`'[^'\n]*'|--.*|\b[A-Z_]{2,}\b`).ReplaceAllStringFunc(
+	fmt.Sprintf(skeleton, queueLua, holdersLua, opsLua, mainLua),
+	func(word string) string {
+		if value, ok := constants[word]; ok {
+			return fmt.Sprint(value)
+		} else if strings.HasPrefix(word, "--") {
+			return ""
+		}
+		return word
+	})
 
 // Arguments that never change are boxed once.
 var (
