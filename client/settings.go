@@ -56,6 +56,13 @@ func (s *settings) with(opts []LockOption) (*settings, error) {
 	return &changed, changed.check()
 }
 
+// Label returns the label that a call with opts has, or ErrInvalid if they are
+// bad, for packages that build on Acquire and have errors of their own.
+func (c *Client) Label(opts ...LockOption) (string, error) {
+	s, err := c.defaults.with(opts)
+	return s.label, err
+}
+
 func (s *settings) check() error {
 	if s.terms.MaxHold > 0 && s.minHold > s.terms.MaxHold {
 		return invalid("the minimum hold %v is over the maximum hold %v", s.minHold, s.terms.MaxHold)

@@ -93,7 +93,7 @@ func (p *party) asks(q *Request) bool {
 }
 
 func (p *party) board(r *Rider, now time.Time) {
-	r.party, p.waiting = p, append(p.waiting, r)
+	r.state, r.party, p.waiting = waiting, p, append(p.waiting, r)
 	p.boarded++
 	p.open = p.open && p.boarded < maxRiders
 	if p.boarded == 2 {
@@ -159,13 +159,12 @@ func (p *party) advance(now time.Time) {
 			pending++
 		}
 	}
+	for ; pending > len(p.waiting); pending-- {
+		p.worstPlaced().leave(now)
+	}
 	for i := len(p.tickets) - 1; i >= 0; i-- {
 		switch t := p.tickets[i]; {
 		case t.state != granted:
-			if pending > len(p.waiting) {
-				pending--
-				t.leave(now)
-			}
 		case len(t.riders) == 0 && (len(p.waiting) == 0 || !t.keepUntil.IsZero()):
 			t.leave(now)
 		case len(p.waiting) == 0:
@@ -180,6 +179,17 @@ func (p *party) advance(now time.Time) {
 		p.engine.unlink(p)
 		p.engine.clock.Clear(&p.alarm)
 	}
+}
+
+// worstPlaced returns the pending ticket that the party can best do without: the
+// newest that has no place in the queue yet, or else the last to get one.
+func (p *party) worstPlaced() (worst *ticket) {
+	for _, t := range p.tickets {
+		if t.state == sending || t.state == queued && (worst == nil || worst.state == queued && t.queuedAt >= worst.queuedAt) {
+			worst = t
+		}
+	}
+	return worst
 }
 
 // seat lets in as many waiting riders as the granted ticket t has room for.

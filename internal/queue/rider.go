@@ -45,10 +45,10 @@ type Request struct {
 type riderState uint8
 
 const (
-	waiting riderState = iota // in party.waiting
+	left    riderState = iota // or not yet joined
+	waiting                   // in party.waiting
 	holding                   // in ticket.riders
 	lapsed                    // in ticket.riders still, while its work stops
-	left
 )
 
 // Rider is one claim on one name. It is used for one Join only.
@@ -73,7 +73,6 @@ func (e *Engine) Join(requests []Request, now time.Time, patient bool) {
 		r := q.Rider
 		r.observer, r.terms = q.Observer, q.Terms
 		if e.closed {
-			r.state = left
 			r.observer.Failed(ErrClosed)
 			continue
 		}

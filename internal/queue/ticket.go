@@ -45,6 +45,7 @@ type ticket struct {
 	// since one may have been on its way for any length of time.
 	anchor   time.Time
 	anchorAt int64
+	queuedAt int64 // on the server's clock
 	// early holds the notices that overtook the reply to the Acquire.
 	early []store.Notice
 	// wake is when its alarm rings, while it is queued.
@@ -182,6 +183,7 @@ func (t *ticket) wait(reply *store.Reply, sent, now time.Time) {
 	e := t.party.engine
 	if t.state == sending {
 		t.setState(queued)
+		t.queuedAt = reply.Now
 		t.party.queue(reply.Holder)
 		e.checkFallback()
 	}
