@@ -1,0 +1,28 @@
+package main
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/batonlock/baton/examples/internal/demo"
+)
+
+func TestJobRunsOnceAPeriod(t *testing.T) {
+	t.Parallel()
+	out := demo.Output(t, withMinHold(minHold))
+	for n := 1; n <= periods; n++ {
+		assert.Len(t, regexp.MustCompile(fmt.Sprintf(`period %d: host \d runs`, n)).FindAllString(out, -1), 1, out)
+	}
+	assert.Equal(t, periods*(hosts-1), strings.Count(out, "skips"), out)
+}
+
+func TestWithoutTheMinimumHoldItRunsMoreOften(t *testing.T) {
+	t.Parallel()
+	out := demo.Output(t, withMinHold(time.Millisecond))
+	assert.Greater(t, strings.Count(out, "runs"), periods, out)
+}
