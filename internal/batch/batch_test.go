@@ -1,0 +1,192 @@
+package batch_test
+
+import (
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/batonlock/baton/internal/batch"
+)
+
+type item struct {
+	shard string
+	id    int
+}
+
+func items(shard string, from, n int) (list []item) {
+	for i := range n {
+		list = append(list, item{shard, from + i})
+	}
+	return list
+}
+
+// link is a Batcher whose batches take as long as delay says.
+type link struct {
+	*batch.Batcher[item]
+	mu             sync.Mutex
+	batches        [][]item
+	inFlight, most int
+}
+
+// newLink needs a synctest bubble, which fails if a sender outlives it.
+func newLink(t *testing.T, delay func(first item) time.Duration) *link {
+	l := &link{}
+	l.Batcher = batch.New(func(i item) string { return i.shard }, func(sent []item) {
+		if !assert.NotEmpty(t, sent) {
+			return
+		}
+		before := slices.Clone(sent)
+		assert.False(t, slices.ContainsFunc(sent, func(i item) bool { return i.shard != sent[0].shard }), "shards are mixed")
+		l.mu.Lock()
+		l.batches = append(l.batches, before)
+		l.inFlight++
+		l.most = max(l.most, l.inFlight)
+		l.mu.Unlock()
+		time.Sleep(delay(sent[0]))
+		assert.True(t, slices.Equal(before, sent), "a batch changed while it was sent")
+		l.mu.Lock()
+		l.inFlight--
+		l.mu.Unlock()
+	})
+	return l
+}
+
+func takes(d time.Duration) func(item) time.Duration { return func(item) time.Duration { return d } }
+
+func (l *link) sent() [][]item {
+	synctest.Wait()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.batches)
+}
+
+func (l *link) finish() {
+	l.Close()
+	time.Sleep(1000 * time.Hour)
+}
+
+func (l *link) assertSentOnce(t *testing.T, want []item) {
+	t.Helper()
+	got := slices.Concat(l.sent()...)
+	slices.SortFunc(got, func(a, b item) int { return a.id - b.id })
+	assert.Equal(t, want, got)
+}
+
+func TestALoneItemGoesOutAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLink(t, takes(time.Second))
+		defer l.finish()
+		began := time.Now()
+		l.Add(items("", 0, 1))
+		assert.Len(t, l.sent(), 1)
+		assert.Zero(t, time.Since(began), "Add must not block")
+
+		time.Sleep(time.Minute)
+		began = time.Now()
+		l.Send(item{id: 1})
+		assert.Equal(t, time.Second, time.Since(began), "the caller sends it")
+		l.assertSentOnce(t, items("", 0, 2))
+	})
+}
+
+func TestItemsThatArriveTogetherGoOutTogetherByShard(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLink(t, takes(time.Second))
+		defer l.finish()
+		l.Add([]item{{"a", 0}, {"b", 1}, {"a", 2}, {"b", 3}, {"a", 4}})
+		assert.ElementsMatch(t, [][]item{{{"a", 0}, {"a", 2}, {"a", 4}}, {{"b", 1}, {"b", 3}}}, l.sent())
+	})
+}
+
+func TestSendersAreFewAndWhatWaitsForThemIsOneBatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLink(t, takes(time.Second))
+		defer l.finish()
+		all := items("", 0, 500)
+		for i := range all {
+			l.Add(all[i : i+1])
+			time.Sleep(time.Microsecond)
+		}
+		first := len(l.sent())
+		assert.Greater(t, first, 1, "a slow link needs several batches in flight")
+		assert.LessOrEqual(t, first, 32)
+		time.Sleep(time.Minute)
+		assert.Len(t, l.sent(), first+1)
+		l.assertSentOnce(t, all)
+	})
+}
+
+func TestAFloodIsSplitIntoBoundedBatches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLink(t, takes(time.Second))
+		defer l.finish()
+		all := items("", 0, 30_000)
+		for part := range slices.Chunk(all, 7000) {
+			l.Add(part)
+			time.Sleep(700 * time.Millisecond)
+		}
+		time.Sleep(time.Hour)
+		l.assertSentOnce(t, all)
+		for _, sent := range l.sent() {
+			require.LessOrEqual(t, len(sent), 4096)
+		}
+	})
+}
+
+func TestAStalledShardDelaysNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLink(t, takes(time.Hour))
+		defer l.finish()
+		for i := range 100 {
+			l.Add(items("stalled", i, 1))
+			synctest.Wait()
+		}
+		l.Add(items("well", 0, 1))
+		assert.Contains(t, l.sent(), items("well", 0, 1))
+	})
+}
+
+func TestACallerWhoStallsInSendDelaysNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLink(t, func(first item) time.Duration { return time.Duration(1-first.id) * time.Hour })
+		defer l.finish()
+		go l.Send(item{id: 0})
+		synctest.Wait()
+		l.Send(item{id: 1})
+		l.assertSentOnce(t, items("", 0, 2))
+	})
+}
+
+func TestEveryItemIsSentOnceEvenAcrossClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const callers, each = 32, 200
+		l := newLink(t, func(first item) time.Duration { return time.Duration(first.id%3) * time.Millisecond })
+		all := items("", 0, callers*each)
+		var wg sync.WaitGroup
+		for mine := range slices.Chunk(all, each) {
+			wg.Go(func() {
+				for i, it := range mine {
+					if it.id == each/2 {
+						l.Close()
+					}
+					if it.id%2 == 0 {
+						l.Send(it)
+					} else {
+						l.Add(mine[i : i+1])
+					}
+					time.Sleep(time.Duration(it.id%7) * 100 * time.Microsecond)
+				}
+			})
+		}
+		wg.Wait()
+		time.Sleep(time.Minute)
+		l.assertSentOnce(t, all)
+		assert.LessOrEqual(t, l.most, 32)
+		assert.Less(t, len(l.sent()), len(all), "nothing was batched")
+	})
+}
