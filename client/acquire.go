@@ -96,7 +96,7 @@ func (a *attempt) run() error {
 		}
 		// A name that was lost before the caller had it can be asked for again, by
 		// a call that may wait and has nothing to lose by starting over.
-		if !errors.Is(a.lossSoFar(), ErrLost) || !errors.Is(err, ErrLost) || len(todo) < len(a.claims) ||
+		if !errors.Is(err, ErrLost) || !a.lostAName() || len(todo) < len(a.claims) ||
 			!slices.ContainsFunc(a.claims, func(c Claim) bool { return c.waits() }) {
 			return err
 		}
@@ -137,66 +137,18 @@ func (a *attempt) outerHold(name string) *hold {
 	return nil
 }
 
-// takeAll takes the claims at todo, in order. It tries a run of them at once.
-// At a busy name it keeps only the names before it, and waits for that one in
-// its queue. So a call waits only for a name that sorts after all that it holds,
-// and no single-key caller can starve it.
-func (a *attempt) takeAll(todo []int) error {
-	for width := len(todo); len(todo) > 0; {
-		n := 1
-		for n < min(width, len(todo)) && a.claims[todo[n]].stage() == a.claims[todo[0]].stage() {
-			n++
-		}
-		taken, err := a.take(todo[:n])
-		if err != nil {
-			return err
-		}
-		// After a miss the runs start small, or many busy names would cost their square.
-		if todo = todo[taken:]; taken < n {
-			width = 1
-		} else {
-			width *= 4
-		}
-	}
-	return nil
-}
-
-// take asks for the claims at run, waiting only if there is just one, and
-// returns how many of the first it holds.
-func (a *attempt) take(run []int) (int, error) {
-	if err := a.ask(run); err != nil {
-		return 0, err
-	}
-	taken := len(run)
-	a.client.mu.Lock()
-	for n, i := range run {
-		err := a.holds[i].err
-		if err != nil && (!errors.Is(err, ErrBusy) || !a.claims[i].waits()) {
-			a.client.mu.Unlock()
-			return 0, named(a.claims[i].Name, a.settings.label, err)
-		} else if err != nil {
-			taken = min(taken, n)
-		}
-	}
-	a.client.mu.Unlock()
-	if taken < len(run) {
-		a.withdraw(run[taken:])
-	}
-	return taken, nil
-}
-
-// ask sends the claims at run and waits until each is held or refused.
-func (a *attempt) ask(run []int) error {
-	var one [1]queue.Request
-	requests := one[:0]
-	for _, i := range run {
-		requests = append(requests, a.request(i, len(run) > 1))
-	}
-	if requests[0].Kind == store.Try {
+// ask sends the claims at run. With tryOnly none of them queues.
+func (a *attempt) ask(run []int, tryOnly bool) error {
+	if tryOnly || !a.claims[run[0]].waits() {
 		// It must not find its own earlier ticket in the way.
 		if err := a.awaitWithdrawals(a.caller.Done(), a.limit); err != nil {
 			return err
 		}
+	}
+	var one [1]queue.Request
+	requests := one[:0]
+	for _, i := range run {
+		requests = append(requests, a.request(i, tryOnly))
 	}
 	a.client.mu.Lock()
 	a.unanswered = len(run)
@@ -206,13 +158,23 @@ func (a *attempt) ask(run []int) error {
 		now = time.Now()
 	}
 	a.client.engine.Join(requests, now, a.caller.Done() == nil && a.limit == nil)
+	return nil
+}
+
+var errImpatient = errors.New("impatient")
+
+// await waits until each claim at run is held or busy. If patience comes first
+// it returns errImpatient.
+func (a *attempt) await(run []int, patience <-chan time.Time) error {
 	for {
 		select {
 		case <-a.wake:
+		case <-patience:
+			return errImpatient
 		case <-a.caller.Done():
 			return a.caller.Err()
 		case <-a.limit:
-			return a.timeout(run[0])
+			return a.timeout(run[min(a.heldOf(run), len(run)-1)])
 		}
 		a.client.mu.Lock()
 		unanswered, cause := a.unanswered, a.cause
@@ -221,6 +183,16 @@ func (a *attempt) ask(run []int) error {
 			return cause
 		}
 	}
+}
+
+// heldOf returns how many of the first claims at run are held.
+func (a *attempt) heldOf(run []int) int {
+	a.client.mu.Lock()
+	defer a.client.mu.Unlock()
+	if n := slices.IndexFunc(run, func(i int) bool { return a.holds[i].fence == 0 }); n >= 0 {
+		return n
+	}
+	return len(run)
 }
 
 func (a *attempt) request(i int, tryOnly bool) queue.Request {
@@ -260,7 +232,14 @@ func (a *attempt) timeout(i int) error {
 	return named(a.claims[i].Name, a.settings.label, err)
 }
 
-// lossSoFar is the cause if a name was lost during the acquire.
+// lostAName reports whether it got a name and lost it again.
+func (a *attempt) lostAName() bool {
+	a.client.mu.Lock()
+	defer a.client.mu.Unlock()
+	return slices.ContainsFunc(a.holds, func(h *hold) bool { return h != nil && h.lost })
+}
+
+// lossSoFar is the cause if a name was refused or lost during the acquire.
 func (a *attempt) lossSoFar() error {
 	a.client.mu.Lock()
 	defer a.client.mu.Unlock()
@@ -272,6 +251,9 @@ func (a *attempt) withdraw(indexes []int) {
 	var riders []*queue.Rider
 	a.client.mu.Lock()
 	for _, i := range indexes {
+		if h := a.holds[i]; h != nil && !h.answered {
+			a.unanswered--
+		}
 		riders = a.dropFrom(a.holds[i:i+1], riders)
 		a.holds[i] = nil
 	}
@@ -279,6 +261,7 @@ func (a *attempt) withdraw(indexes []int) {
 		a.cause, a.limited = nil, false
 	}
 	a.client.mu.Unlock()
+	a.signal() // what is left may all be answered
 	a.withdrawals = append(a.withdrawals, a.client.engine.Leave(riders, true, false))
 }
 

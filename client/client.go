@@ -52,6 +52,8 @@ type Client struct {
 	// mu guards the state of every Lease and hold. The engine calls in with its
 	// own mutex held, so nothing calls the engine under this one.
 	mu sync.Mutex
+	// orderedUntil is when several names may be taken together again.
+	orderedUntil time.Time
 }
 
 // New returns a client over any go-redis client but a Ring. It does not wait for

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -22,8 +23,9 @@ type hold struct {
 	leases []*Lease // the live ones
 	// fence is 0 until it is held.
 	fence int64
-	// err is why it was refused or lost.
-	err error
+	// answered says that it was granted or refused.
+	answered bool
+	lost     bool
 	// converting says that an Upgrade or a Downgrade is under way.
 	converting bool
 }
@@ -46,9 +48,12 @@ func (h *hold) Failed(err error)    { h.answer(0, err) }
 func (h *hold) answer(fence int64, err error) {
 	h.client.mu.Lock()
 	defer h.client.mu.Unlock()
-	h.fence, h.err = fence, err
+	h.fence, h.answered = fence, true
 	for _, l := range h.leases {
-		if l.unanswered--; l.unanswered == 0 {
+		// A claim that may wait is busy only when it was tried with others first.
+		if l.unanswered--; err != nil && (!errors.Is(err, ErrBusy) || !h.claim.waits()) {
+			l.lose(named(h.name, l.settings.label, err))
+		} else if l.unanswered == 0 {
 			l.signal()
 		}
 	}
@@ -57,7 +62,7 @@ func (h *hold) answer(fence int64, err error) {
 func (h *hold) Lost(cause error) {
 	h.client.mu.Lock()
 	defer h.client.mu.Unlock()
-	h.err = cause
+	h.lost = true
 	for _, l := range slices.Clone(h.leases) {
 		l.lose(named(h.name, l.settings.label, cause))
 	}

@@ -155,7 +155,7 @@ func (c *Client) evict(ctx context.Context, name, reason string, fences []int64)
 	err = cmp.Or(checkName(name), checkLength("reason", reason, maxLabel))
 	ops := make([]*store.Op, len(fences))
 	for i, fence := range fences {
-		if ops[i] = (&store.Op{Kind: store.Evict, Name: name, Number: fence >> queue.TurnBits, Reason: reason}); ops[i].Number <= 0 {
+		if ops[i] = (&store.Op{Kind: store.Evict, Name: name, Known: fence >> queue.TurnBits, Reason: reason}); ops[i].Known <= 0 {
 			err = invalid("%d is not a fence", fence)
 		}
 	}

@@ -126,7 +126,7 @@ func (l *Lease) end(state leaseState, cause error) {
 	l.orphans = l.dropFrom(l.holds, nil)
 }
 
-// lose records that one of the lease's names is lost. The mutex must be held.
+// lose records that one of the lease's names is refused or lost. The mutex must be held.
 func (l *Lease) lose(cause error) {
 	if l.cause == nil {
 		l.cause = cause

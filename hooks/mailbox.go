@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/batonlock/baton/internal/serial"
@@ -15,6 +16,8 @@ type mailbox struct {
 	wants  func(context.Context, Event) bool
 	handle func(context.Context, Event)
 	queue  *serial.Queue[letter]
+	// overflowing says that drops have begun and are not yet reported.
+	overflowing atomic.Bool
 	// dropped belongs to the queue's goroutine.
 	dropped int
 }
@@ -33,6 +36,10 @@ func (s *Stream) listen(wants func(context.Context, Event) bool, handle func(con
 func (m *mailbox) post(ctx context.Context, e Event) {
 	if m.wants(ctx, e) && !m.queue.Push(letter{ctx, e}) {
 		m.stream.metrics.dropped.Add(ctx, 1)
+		// It may be stuck for good, and never get to report the count.
+		if !m.overflowing.Swap(true) {
+			m.warnOthers(warning("a slow listener is missing events"))
+		}
 	}
 }
 
@@ -51,13 +58,21 @@ func (m *mailbox) deliver(l letter) {
 // may still be full.
 func (m *mailbox) reportDropped(n int) {
 	m.dropped += n
-	ctx := context.Background()
-	warning := Event{Kind: Warning, Time: time.Now(), Err: fmt.Errorf("a slow listener missed %d events", n)}
+	m.overflowing.Store(false)
+	w := warning("a slow listener missed %d events", n)
+	if m.warnOthers(w); m.wants(w.ctx, w.event) {
+		m.deliver(w)
+	}
+}
+
+func (m *mailbox) warnOthers(w letter) {
 	for _, other := range m.stream.mailboxes {
 		if other != m {
-			other.post(ctx, warning)
-		} else if m.wants(ctx, warning) {
-			m.deliver(letter{ctx, warning})
+			other.post(w.ctx, w.event)
 		}
 	}
+}
+
+func warning(format string, args ...any) letter {
+	return letter{context.Background(), Event{Kind: Warning, Time: time.Now(), Err: fmt.Errorf(format, args...)}}
 }

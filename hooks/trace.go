@@ -3,6 +3,7 @@ package hooks
 import (
 	"encoding/hex"
 	"runtime/debug"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -100,7 +101,7 @@ func (f *Flow) trace(e *Event) {
 	default:
 		more := append(make([]attribute.KeyValue, 0, 3), keyOutcome.String(string(e.Outcome)))
 		if e.Kind != Failure {
-			more = append(more, keyFence.Int64(e.Fence))
+			more = append(more, keyFence.String(strconv.FormatInt(e.Fence, 10)))
 		}
 		if e.Kind == Release || e.Kind == Lost {
 			more = append(more, keyRenewals.Int(e.Renewals))

@@ -26,19 +26,20 @@ const (
 	Renew
 	// Release removes a holder or a waiter. With a TTL, a holder becomes a kept
 	// hold instead: it has no owner, cannot be renewed, and expires after exactly
-	// TTL. An exclusive one replaces the other kept holds. Replies: Done, Gone.
+	// TTL. An exclusive one replaces the kept holds of other grants.
+	// Replies: Done (also for a kept hold, which stays), Gone.
 	Release
 	// Disown is Release that also releases the other holders with the ticket's
 	// number, each kept for what is left of its MinHold. Replies: Done, Gone.
 	Disown
-	// Downgrade makes a holder Shared if its number is still Number.
+	// Downgrade makes a holder Shared if its number is still Known.
 	// Replies: Held, Gone.
 	Downgrade
 	// Upgrade makes the only holder Exclusive, with a new number, if its number is
-	// still Number. One that is Exclusive with a higher number is left as it is.
+	// still Known. One that is Exclusive with a higher number is left as it is.
 	// Replies: Held, Busy, Gone.
 	Upgrade
-	// Evict removes the holders, kept or not, whose number is Number.
+	// Evict removes the holders, kept or not, whose number is Known.
 	// Replies: Done, Gone.
 	Evict
 	// Inspect changes nothing and needs no Ticket. Replies: Done, with Tickets.
@@ -88,10 +89,14 @@ type Op struct {
 	Ticket string
 	// TTL is rounded up to whole milliseconds.
 	TTL time.Duration
-	// Number is the grant that the caller knows; 0 from a waiter.
-	Number int64
+	// Known is the number of the grant that the caller knows; 0 from a waiter.
+	Known int64
 	// Request is set for Acquire, Try and Seize.
 	Request *Request
+	// After, for an Acquire, names a ticket whose place the new one shares: it
+	// queues right behind that waiter, or first if that ticket holds. If there is
+	// no such ticket it queues at the back.
+	After string
 	// Reason is for the notice to the holders that Evict removes.
 	Reason string
 
@@ -132,14 +137,14 @@ type Reply struct {
 	Number int64
 	// Left is the time to the ticket's expiry, for Held and Queued.
 	Left time.Duration
-	// Depth is 1 plus the holders of this hold that came before, for a Held
-	// ticket with an owner; otherwise 0 or 1.
+	// Depth is 1 plus the holders of this hold that came before and are not kept,
+	// for a Held ticket with an owner; otherwise 0 or 1.
 	Depth int
 
 	// Now is the server's time in milliseconds, for Queued.
 	Now int64
-	// Wake, if positive, is how soon a Queued ticket should ask again because a
-	// ticket ahead of it may have expired.
+	// Wake, if positive, is how soon a Queued ticket should ask again: because a
+	// ticket ahead of it may have expired or, without notices, been released.
 	Wake time.Duration
 	// Holder is a holder's Trace, for an Acquire that has one and is Queued.
 	Holder string

@@ -40,8 +40,9 @@ const (
 	// Both are made of upper-case letters and digits.
 	TicketLen = 26
 
-	// MaxName and MaxPrefix are the longest name and prefix, in bytes.
-	MaxName   = 1024
+	// MaxName is the longest name, in bytes.
+	MaxName = 1024
+	// MaxPrefix is the longest prefix, in bytes.
 	MaxPrefix = 128
 )
 
@@ -83,6 +84,9 @@ type Session interface {
 	// Shard names the server that keeps name, without blocking. The client never
 	// puts two shards in one batch, so a stalled server delays only its own locks.
 	Shard(name string) string
+	// Atomic reports whether the ops of one Do, if they are few, all but always run
+	// with nobody else's between them. Only speed rests on it.
+	Atomic() bool
 	// Scan calls yield with batches of the names in use until it returns false.
 	// A name may come twice, or be free by then.
 	Scan(ctx context.Context, yield func(names []string) bool) error

@@ -81,6 +81,8 @@ func newScript(seed uint64) script {
 		switch mode := s.requests[i].Mode; st.kind {
 		case store.Release, store.Disown:
 			st.ttl = pick(r, 0, 0, 0, 0, 0, st.ttl)
+		case store.Acquire:
+			st.numberOf = pick(r, i, i, r.IntN(tickets)) // another's is the ticket to follow
 		case store.Evict:
 			st.ttl, st.numberOf = 0, r.IntN(tickets)
 		case store.Upgrade, store.Downgrade:
@@ -119,9 +121,12 @@ func play(t *testing.T, session store.Session, name string, s script) (outcomes 
 	for _, st := range s.steps {
 		number := numbers[st.numberOf]
 		for sent := 0; sent == 0 || sent == 1 && st.again; sent++ {
-			op := &store.Op{Kind: st.kind, Name: name, Ticket: fmt.Sprintf("%s%010d", client, st.ticket), TTL: st.ttl, Number: number}
+			op := &store.Op{Kind: st.kind, Name: name, Ticket: fmt.Sprintf("%s%010d", client, st.ticket), TTL: st.ttl, Known: number}
 			if st.kind <= store.Seize {
 				op.Request = &s.requests[st.ticket]
+			}
+			if st.kind == store.Acquire && st.numberOf != st.ticket {
+				op.After = fmt.Sprintf("%s%010d", client, st.numberOf)
 			}
 			inspect := &store.Op{Kind: store.Inspect, Name: name}
 			if st.batched && !s.mortal {

@@ -39,7 +39,7 @@ func (c *call) outcome() error {
 }
 
 func (t *ticket) newCall(kind store.Kind, ttl time.Duration) *call {
-	c := &call{ticket: t, Op: store.Op{Kind: kind, Name: t.party.line.name, Ticket: t.id, TTL: ttl, Number: t.number}}
+	c := &call{ticket: t, Op: store.Op{Kind: kind, Name: t.party.line.name, Ticket: t.id, TTL: ttl, Known: t.number}}
 	if !c.releases() {
 		t.asking++
 	}
@@ -105,10 +105,12 @@ func (t *ticket) answered(c *call, sent, now time.Time) {
 	case store.Held:
 		t.held(c, sent, now)
 	case store.Queued:
-		if c.Op.Number != 0 {
+		if c.Known != 0 {
 			t.vanish(errVanished, true, now) // the server has gone back in time
 		} else if t.state != granted {
 			t.wait(&c.Reply, sent, now)
+		} else {
+			p.advance(now) // its grant overtook this reply, and may need confirming
 		}
 	case store.Gone:
 		t.vanish(errVanished, suspect, now)
@@ -138,7 +140,7 @@ func refusal(c *call) error {
 
 func (t *ticket) held(c *call, sent, now time.Time) {
 	p := t.party
-	if known := c.Op.Number; known != 0 && (c.Reply.Number < known || c.Reply.Number > known && !t.upgraded) {
+	if known := c.Known; known != 0 && (c.Number < known || c.Number > known && !t.upgraded) {
 		// A server that lost data granted it anew. Others may have held between.
 		t.vanish(errVanished, true, now)
 		return
@@ -153,7 +155,7 @@ func (t *ticket) held(c *call, sent, now time.Time) {
 		t.doubted = time.Time{}
 	}
 	t.retry = nil
-	t.hold(c.Reply.Number, sent, c.Left, now, now)
+	t.hold(c.Number, sent, c.Left, now, now)
 	if t.state == granted {
 		c.valid = t.valid
 	}

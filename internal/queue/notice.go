@@ -99,8 +99,7 @@ func (t *ticket) noticeQueued(n store.Notice, now time.Time) {
 	switch n.Kind {
 	case store.Granted:
 		p.engine.fellBack = false
-		// These need a write of this client's own, or more than a notice tells.
-		if p.engine.cfg.Store.Replicas > 0 || p.request.Owner != "" || p.request.MinHold > 0 {
+		if t.needsReply() {
 			t.ask(now)
 			return
 		}

@@ -160,7 +160,7 @@ func (p *party) advance(now time.Time) {
 		}
 	}
 	for ; pending > len(p.waiting); pending-- {
-		p.worstPlaced().leave(now)
+		p.spare().leave(now)
 	}
 	for i := len(p.tickets) - 1; i >= 0; i-- {
 		switch t := p.tickets[i]; {
@@ -172,6 +172,9 @@ func (p *party) advance(now time.Time) {
 		}
 	}
 	for ; pending < len(p.waiting) && len(p.tickets) < p.seats && p.holdBack.IsZero(); pending++ {
+		if len(p.tickets) > 0 && p.leader() == nil {
+			break
+		}
 		p.issue()
 	}
 	if len(p.waiting) == 0 && len(p.tickets) == 0 {
@@ -181,15 +184,27 @@ func (p *party) advance(now time.Time) {
 	}
 }
 
-// worstPlaced returns the pending ticket that the party can best do without: the
-// newest that has no place in the queue yet, or else the last to get one.
-func (p *party) worstPlaced() (worst *ticket) {
+// leader returns the oldest ticket that has a place on the server, or nil. New
+// tickets share that place, so permits that a rider could use are never idle
+// behind a larger request that came after the party.
+func (p *party) leader() *ticket {
 	for _, t := range p.tickets {
-		if t.state == sending || t.state == queued && (worst == nil || worst.state == queued && t.queuedAt >= worst.queuedAt) {
-			worst = t
+		if t.state != sending {
+			return t
 		}
 	}
-	return worst
+	return nil
+}
+
+// spare returns the pending ticket that the party can best do without: one that
+// has no place yet, or else the newest.
+func (p *party) spare() (spare *ticket) {
+	for _, t := range p.tickets {
+		if t.state == sending || t.state == queued && (spare == nil || spare.state == queued) {
+			spare = t
+		}
+	}
+	return spare
 }
 
 // seat lets in as many waiting riders as the granted ticket t has room for.
@@ -200,6 +215,8 @@ func (t *ticket) seat(now time.Time) {
 		if !t.doubted.IsZero() || now.After(t.fresh) {
 			if t.asking == 0 {
 				t.ask(now)
+			} else {
+				t.setAlarm(t.heartbeat(now)) // that answer may be out of date, or never come
 			}
 			return
 		}

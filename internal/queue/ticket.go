@@ -45,7 +45,6 @@ type ticket struct {
 	// since one may have been on its way for any length of time.
 	anchor   time.Time
 	anchorAt int64
-	queuedAt int64 // on the server's clock
 	// early holds the notices that overtook the reply to the Acquire.
 	early []store.Notice
 	// wake is when its alarm rings, while it is queued.
@@ -90,7 +89,10 @@ func (t *ticket) fullTTL() time.Duration { return max(t.party.ttl, t.party.reque
 
 func (t *ticket) acquire() {
 	t.acquiring = true
-	t.post(t.party.kind, t.fullTTL()).Request = &t.party.request
+	c := t.post(t.party.kind, t.fullTTL())
+	if c.Request = &t.party.request; t.party.leader() != nil {
+		c.After = t.party.leader().id
+	}
 }
 
 func (t *ticket) setState(state ticketState) {
@@ -117,12 +119,19 @@ func (t *ticket) setState(state ticketState) {
 	t.state, t.retry = state, nil
 }
 
-// ask has the server say where the ticket stands, and keep it alive. A holder is
-// extended only for riders still to be seated; its own riders' terms are the
+// needsReply says that a notice is not enough to enter on: the grant needs a
+// write of this client's own, or more than a notice tells.
+func (t *ticket) needsReply() bool {
+	p := t.party
+	return p.engine.cfg.Store.Replicas > 0 || p.request.Owner != "" || p.request.MinHold > 0
+}
+
+// ask has the server say where the ticket stands, and keep it alive. It extends
+// a hold only where a waiting rider needs that to enter; the rest is the
 // watchdog's business. If no answer comes, the alarm asks again.
 func (t *ticket) ask(now time.Time) {
 	if ttl := t.fullTTL(); t.asking < maxAsking {
-		if len(t.party.waiting) == 0 {
+		if len(t.party.waiting) == 0 || t.state == queued && !t.needsReply() {
 			ttl = 0
 		}
 		t.post(store.Renew, ttl)
@@ -130,10 +139,14 @@ func (t *ticket) ask(now time.Time) {
 	t.setAlarm(t.heartbeat(now))
 }
 
-// heartbeat is the next beat after now. All tickets share one beat, so that a
-// client's waiters cost one request together.
+// beat is the longest that a ticket goes without asking: short enough to keep it
+// alive, and to find a grant whose notice was lost before that expires.
+func (t *ticket) beat() time.Duration { return min(store.Heartbeat, t.party.ttl/2) }
+
+// heartbeat is the next beat after now. Tickets beat in step, so that a client's
+// waiters cost one request together.
 func (t *ticket) heartbeat(now time.Time) time.Time {
-	return t.party.engine.clock.Floor(now.Add(store.Heartbeat), store.Heartbeat)
+	return t.party.engine.clock.Floor(now.Add(t.beat()), t.beat())
 }
 
 func (t *ticket) setAlarm(at time.Time) {
@@ -141,17 +154,16 @@ func (t *ticket) setAlarm(at time.Time) {
 	t.party.engine.clock.Set(&t.alarm, t, at)
 }
 
-// backOff is the pause before a poll or a retry. It is short enough to keep the
-// ticket alive and to find a grant before it expires, whatever the policy says.
+// backOff is the pause before a poll or a retry. It is a beat at most, whatever
+// the policy says.
 func (t *ticket) backOff() time.Duration {
 	if t.retry == nil {
 		t.retry = t.party.engine.cfg.Store.Backoff()
 	}
-	limit := min(store.Heartbeat, t.party.ttl/2)
-	if pause := t.retry.NextBackOff(); pause != backoff.Stop && pause < limit {
+	if pause := t.retry.NextBackOff(); pause != backoff.Stop && pause < t.beat() {
 		return max(pause, time.Millisecond)
 	}
-	return limit
+	return t.beat()
 }
 
 // Ring sends the request that the ticket's state calls for.
@@ -183,8 +195,8 @@ func (t *ticket) wait(reply *store.Reply, sent, now time.Time) {
 	e := t.party.engine
 	if t.state == sending {
 		t.setState(queued)
-		t.queuedAt = reply.Now
 		t.party.queue(reply.Holder)
+		t.party.advance(now) // more tickets may follow this one
 		e.checkFallback()
 	}
 	if sent.After(t.anchor) {

@@ -49,7 +49,7 @@ func (q *queue) apply(op *store.Op) store.Reply {
 	t := q.byID[op.Ticket]
 	switch {
 	case op.Kind == store.Evict:
-		return q.evict(op.Number)
+		return q.evict(op.Known)
 	case op.Kind == store.Seize && (t == nil || t.number == 0):
 		return q.seize(op)
 	case t == nil && (op.Kind == store.Acquire || op.Kind == store.Try):
@@ -115,18 +115,22 @@ func (q *queue) acquire(op *store.Op) store.Reply {
 			}
 		}
 	}
+	place := len(q.waiters)
+	if leader := q.byID[op.After]; leader != nil {
+		place = slices.Index(q.waiters, leader) + 1
+	}
 	switch h := q.ownersHold(t); {
 	case h != nil && !alike(h, t):
 		return store.Reply{Status: store.WrongMode}
 	case h != nil:
 		q.join(t, h)
-	case len(q.waiters) == 0 && q.fits(t):
+	case place == 0 && q.fits(t):
 		q.grant(t)
 	case op.Kind == store.Try:
 		return store.Reply{Status: store.Busy}
 	default:
 		t.expires = q.now + waitTTL
-		q.add(t)
+		q.byID[t.id], q.waiters = t, slices.Insert(q.waiters, place, t)
 		return q.queued(t, op)
 	}
 	return q.held(t)
@@ -178,12 +182,12 @@ func (q *queue) convert(t *ticket, op *store.Op) store.Reply {
 	case t.number == 0:
 		return store.Reply{Status: store.Gone}
 	case op.Kind == store.Downgrade:
-		if t.number == op.Number {
+		if t.number == op.Known {
 			t.Mode = store.Shared
 		}
-	case t.Mode == store.Exclusive && t.number > op.Number:
+	case t.Mode == store.Exclusive && t.number > op.Known:
 		// Upgraded already.
-	case t.number != op.Number || len(q.holders) > 1:
+	case t.number != op.Known || len(q.holders) > 1:
 		return store.Reply{Status: store.Busy}
 	default:
 		t.Mode, t.number, t.since = store.Exclusive, q.nextNumber(), q.now
@@ -214,7 +218,7 @@ func (q *queue) inspect() store.Reply {
 func (q *queue) held(t *ticket) store.Reply {
 	r := store.Reply{Status: store.Held, Number: t.number, Left: duration(t.expires - q.now), Depth: 1}
 	for _, h := range q.holders[:slices.Index(q.holders, t)] {
-		if h.number == t.number {
+		if h.number == t.number && !h.kept {
 			r.Depth++
 		}
 	}

@@ -98,6 +98,7 @@ func (s *session) Scan(ctx context.Context, yield func(names []string) bool) err
 }
 
 func (s *session) Shard(string) string { return "" }
+func (s *session) Atomic() bool        { return false }
 func (s *session) Watch(string)        {}
 func (s *session) Unwatch(string)      {}
 func (s *session) Close()              { s.sweeper.stop() }

@@ -80,14 +80,17 @@ func (s *session) plan(ctx context.Context, ops []*store.Op) (calls []*call) {
 	return calls
 }
 
-// locate records where the calls' tags live, for Shard.
+// locate keeps Shard in step with the driver's slot map: when one of the calls'
+// tags is not where it was, it looks them all up.
 func (s *session) locate(ctx context.Context, calls []*call) {
-	for _, c := range calls {
-		primary, err := s.cluster.MasterForKey(ctx, tagText[c.tag])
-		if err != nil {
-			return // sending reports it
+	moved := func(tag int) bool {
+		primary, err := s.cluster.MasterForKey(ctx, tagText[tag])
+		return err == nil && s.shards[tag].Swap(&primary.Options().Addr) != &primary.Options().Addr
+	}
+	if slices.ContainsFunc(calls, func(c *call) bool { return moved(c.tag) }) {
+		for tag := range tags {
+			moved(tag)
 		}
-		s.shards[c.tag].Store(&primary.Options().Addr)
 	}
 }
 
@@ -138,13 +141,18 @@ func (s *session) args(c *call) []any {
 		args = append(args, s.mark(c.tag))
 	}
 	for _, op := range c.ops {
-		var last any = op.Number
-		if op.Request != nil {
+		kind, last := kindArgs[op.Kind], any(nil)
+		switch {
+		case op.After != "":
+			kind, last = "follow", op.After+string(encodeRequest(op.Request))
+		case op.Request != nil:
 			last = encodeRequest(op.Request)
-		} else if op.Kind == store.Evict {
-			last = fmt.Sprint(op.Number, " ", op.Reason)
+		case op.Kind == store.Evict:
+			last = fmt.Sprint(op.Known, " ", op.Reason)
+		default:
+			last = op.Known
 		}
-		args = append(args, kindArgs[op.Kind], op.Ticket, millis(op.TTL), last)
+		args = append(args, kind, op.Ticket, millis(op.TTL), last)
 	}
 	return args
 }

@@ -46,7 +46,7 @@ end
 function H.depth(id, r)
   local depth = 0
   for other, h in holders() do
-    if other == id or (depth > 0 and sub(h, NUMBER) == sub(r, NUMBER)) then depth = depth + 1 end
+    if other == id or (depth > 0 and sub(h, NUMBER) == sub(r, NUMBER) and sub(h, KEPT) == '0') then depth = depth + 1 end
   end
   return depth
 end

@@ -4,7 +4,8 @@
 -- KEYS: one lock key for each operation, then the fence mark. The mark is left
 --       out while its slot migrates; nothing is granted without it.
 -- ARGV: four for each operation: kind, ticket id, milliseconds, and a request
---       (record.go), a grant number, or for evict "<number> <reason>".
+--       (record.go), a grant number, for evict "<number> <reason>", or for
+--       follow (an acquire that has an After) that ticket and the request.
 -- Reply: one value for each operation: an error; a new grant's number; 0 for
 --       done; or {status, ...} as ops.lua lists.
 --
@@ -72,5 +73,5 @@ for i = 1, count do
   if not ok then reply = {err = type(reply) == 'table' and reply.err or tostring(reply)} end
   replies[i] = reply
 end
-if issued ~= marked then call('SET', mark, format('%d', issued)) end
+if issued and issued ~= marked then call('SET', mark, format('%d', issued)) end
 return replies

@@ -7,7 +7,10 @@
 -- stay keeps a ticket alive and says where it stands.
 local function stay(id, r, ms)
   local owner = select(4, shape(r))
-  if owner and sub(r, NUMBER) == WAITING then r = rare().join(id, r, ms, true) or r end
+  if owner and sub(r, NUMBER) == WAITING and rare().join(id, r, ms, true) then
+    promote(id) -- it may have stood in the way
+    r = get(id)
+  end
   if sub(r, NUMBER) == WAITING then
     -- Only the first waiter watches the holders. The others watch that waiter, so
     -- an expiry wakes no herd.
@@ -21,7 +24,18 @@ local function stay(id, r, ms)
 end
 
 local function acquire(kind, id, ms, request)
-  local r = format('%s%s%013d%s0%013d%012d', tail, NONE, now + WAIT_TTL, WAITING, now, ms) .. request
+  local prev, next = tail, NONE
+  if kind == 'follow' then
+    local leader = sub(request, LEADER)
+    local l = get(leader)
+    request = sub(request, FOLLOWER_AT)
+    if l and sub(l, NUMBER) == WAITING then
+      prev, next = leader, sub(l, NEXT)
+    elseif l and first ~= NONE then
+      prev, next = sub(get(first), PREV), first
+    end
+  end
+  local r = format('%s%s%013d%s0%013d%012d', prev, next, now + WAIT_TTL, WAITING, now, ms) .. request
   if kind == 'seize' then return stay(id, rare().seize(id, r, ms), ms) end
   local m, weight, of, owner = shape(r)
   if of > 0 and permits > 0 and of ~= size then return {WRONG_SIZE, size} end
@@ -29,10 +43,10 @@ local function acquire(kind, id, ms, request)
     local joined = rare().join(id, r, ms)
     if joined ~= nil then return joined and stay(id, joined, ms) or {WRONG_MODE} end
   end
-  local free = first == NONE and fits(m, weight, of)
+  local free = first == next and fits(m, weight, of)
   if kind == 'try' and not free then return {BUSY} end
   link(id, r, now + WAIT_TTL, of)
-  if first == NONE then first = id end
+  if first == next then first = id end
   if free then
     promote(id)
     return stay(id, get(id), ms)
@@ -63,7 +77,9 @@ end
 local function apply(kind, id, r, ms, arg)
   if kind == 'release' or kind == 'disown' then return r and release(kind, id, r, ms) or {GONE} end
   if kind == 'evict' then return rare().evict(arg) and 0 or {GONE} end
-  if not r and (kind == 'acquire' or kind == 'try' or kind == 'seize') then return acquire(kind, id, ms, arg) end
+  if not r and (kind == 'acquire' or kind == 'try' or kind == 'follow' or kind == 'seize') then
+    return acquire(kind, id, ms, arg)
+  end
   if not r or sub(r, KEPT) == '1' then
     if arg == '0' then rare().doubt() end
     return {GONE}

@@ -35,17 +35,11 @@ local function shape(r)
   return m, tonumber(weight), tonumber(of), owner ~= '-' and owner
 end
 
--- link adds a new ticket: a holder at the front, a waiter at the back.
+-- link adds a new ticket between its prev and next.
 local function link(id, r, expiry, of)
-  if head == NONE then
-    head, tail = id, id
-  elseif sub(r, NEXT) == head then
-    set(head, get(head), PREV, id)
-    head = id
-  else
-    set(tail, get(tail), NEXT, id)
-    tail = id
-  end
+  local prev, next = sub(r, PREV), sub(r, NEXT)
+  if prev == NONE then head = id else set(prev, get(prev), NEXT, id) end
+  if next == NONE then tail = id else set(next, get(next), PREV, id) end
   call('HSET', key, id, r)
   if expiry >= ends then ends = expiry + KEY_SLACK end
   if of > 0 then size, permits = of, permits + 1 end

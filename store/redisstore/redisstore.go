@@ -112,6 +112,8 @@ func (s *session) Shard(name string) string {
 	return ""
 }
 
+func (s *session) Atomic() bool { return s.cluster == nil }
+
 // eachPrimary runs f for every primary, one at a time.
 func (s *session) eachPrimary(ctx context.Context, f func(redis.Cmdable) error) error {
 	if s.cluster == nil {

@@ -32,7 +32,7 @@ func decodeReply(op *store.Op, value any) {
 	case int64:
 		op.Status = store.Done
 		if value > 0 {
-			op.Status, op.Reply.Number, op.Left = store.Held, value, op.TTL
+			op.Status, op.Number, op.Left = store.Held, value, op.TTL
 		}
 	case []any:
 		decodeArray(op, value)
