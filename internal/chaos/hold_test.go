@@ -33,14 +33,17 @@ func (w *worker) acquire(of []name, weight uint8, try bool, lock func(context.Co
 	r := record{Kind: granted, Process: w.process, Name: of[0], Weight: weight, Called: now()}
 	var opts []client.LockOption
 	limit := w.upTo(30 * time.Millisecond)
-	switch {
+	switch percent := w.IntN(100); {
 	case try:
-	case w.chance(4):
+	case percent < 4:
 		defer time.AfterFunc(limit, cancel).Stop()
-	case w.chance(4):
+	case percent < 8:
 		opts = append(opts, client.WithMaxWait(limit))
 	}
+	// A calm spell serves every waiter. This one may be killed before the end shows it up.
+	stranded := time.AfterFunc(patience, func() { w.complain(of[0], now()-patience, nothing, "a waiter is stranded") })
 	lease, err := lock(ctx, opts...)
+	stranded.Stop()
 	r.Entered, r.Queued = now(), instant(queued.Load())
 	switch {
 	case err == nil:
