@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -20,6 +21,9 @@ var mysqlAdvice = strings.NewReplacer(
 	"call Migrate or run schema.sql", `run "baton migrate"`,
 	mysql.ErrInvalidConn.Error(), "the connection broke or timed out")
 
+// addressed matches a DSN that has an address before its database.
+var addressed = regexp.MustCompile(`[^(]\)/[^/]*$`)
+
 // parseDSN never quotes the DSN or the driver's error: in a malformed DSN any
 // part may be the password. It refuses the driver's default address.
 func parseDSN(dsn string) (cfg *mysql.Config, err error) {
@@ -31,7 +35,7 @@ func parseDSN(dsn string) (cfg *mysql.Config, err error) {
 	}()
 	cfg, err = mysql.ParseDSN(dsn)
 	if err != nil || !slices.Contains([]string{"tcp", "tcp4", "tcp6", "unix"}, cfg.Net) ||
-		!strings.Contains(dsn, ")/") || strings.Contains(dsn, "()/") || cfg.DBName == "" {
+		!addressed.MatchString(dsn) || cfg.DBName == "" {
 		return nil, malformed
 	}
 	return cfg, nil
