@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/batonlock/baton/hooks"
@@ -21,6 +22,9 @@ const (
 	withdrawHurried = 50 * time.Millisecond
 	withdrawLimit   = time.Second
 )
+
+// wakes recycles the channels that acquires sleep on. A stray signal is harmless.
+var wakes = sync.Pool{New: func() any { return make(chan struct{}, 1) }}
 
 // attempt is an acquire in progress. It belongs to the calling goroutine.
 type attempt struct {
@@ -38,7 +42,8 @@ type attempt struct {
 func (c *Client) acquire(ctx context.Context, claims []Claim, opts []LockOption, forWork bool) (*Lease, error) {
 	settings, optsErr := c.defaults.with(opts)
 	claims, claimsErr := normalize(claims, settings.label)
-	l := &Lease{client: c, settings: settings, holds: make([]*hold, len(claims)), wake: make(chan struct{}, 1)}
+	l := &Lease{client: c, settings: settings, holds: make([]*hold, len(claims)), wake: wakes.Get().(chan struct{})}
+	defer wakes.Put(l.wake)
 	l.outer, _ = FromContext(ctx)
 	a := attempt{Lease: l, caller: ctx, claims: claims, began: time.Now()}
 	subject := a.subject()

@@ -40,12 +40,12 @@ type Lease struct {
 	// work is the context of Do's function, which also ends with the caller's.
 	work       context.Context
 	cancelWork context.CancelCauseFunc
-	wake       chan struct{} // for the acquiring goroutine
 
 	// Client.mu guards the rest. The flow's first and last events are emitted
 	// without it, when the state lets nobody else emit.
 	flow  hooks.Flow
 	state leaseState
+	wake  chan struct{} // for the acquiring goroutine, while it is acquiring
 	// cause is why it was lost.
 	cause  error
 	lostAt time.Time
@@ -86,7 +86,7 @@ func (l *Lease) open(claims []Claim, forWork bool) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if l.state = held; l.limited {
+	if l.state, l.wake = held, nil; l.limited {
 		l.emitLimit()
 	}
 	if l.cause != nil {
@@ -187,9 +187,6 @@ func (l *Lease) holdOf(name string) *hold {
 	}
 	return nil
 }
-
-// Label is the text of WithLabel.
-func (l *Lease) Label() string { return l.settings.label }
 
 // Expiry is when the context will end if the lease is not renewed again. Work
 // that takes time to stop can start stopping ahead of it.

@@ -74,10 +74,10 @@ func (s *Subscription) read(ctx context.Context, pubsub *redis.PubSub, denied *a
 		} else if err != nil {
 			return err
 		}
-		s.heard.Add(1)
 		switch m := received.(type) {
 		case *redis.Message:
-			if m.Payload != "" {
+			// Confirmations prove nothing: a demoted primary sends them too.
+			if s.heard.Add(1); m.Payload != "" {
 				s.cfg.OnMessage(m.Channel, m.Payload)
 			}
 		case *redis.Subscription:

@@ -57,7 +57,7 @@ type Subscription struct {
 	done chan struct{}
 	// kick wakes the goroutine when added has grown.
 	kick chan struct{}
-	// heard counts what the connection has delivered.
+	// heard counts the messages delivered.
 	heard atomic.Int64
 
 	mu sync.Mutex

@@ -56,7 +56,8 @@ type Lease struct {
 	start time.Time
 	due   time.Time // of the next attempt; zero for none
 	// round rises with each success, so that of two attempts only one counts.
-	round    int
+	round    int32
+	attempts int32 // the pool's, in flight
 	renewals int
 	watched  bool // between Start and Stop or expiry
 	short    bool // it has yet to get its first full TTL
@@ -155,6 +156,9 @@ func (l *Lease) retryPause() time.Duration { return min(l.terms.TTL/20, 250*time
 
 // settle records the outcome of r, and reports whether it was a renewal.
 func (l *Lease) settle(r *Renewal, now time.Time) bool {
+	if !r.manual {
+		l.attempts--
+	}
 	switch {
 	case !l.watched || !now.Before(l.Deadline()): // a lease that lapsed stays lapsed
 		return false

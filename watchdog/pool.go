@@ -16,8 +16,12 @@ import (
 )
 
 const (
-	workers  = 8
+	workers  = 16
 	maxBatch = 512
+	// maxRetrying is how many workers a group may have before it stops sending
+	// second attempts after first ones that hang. Its other workers stay free for
+	// the leases that do not hang.
+	maxRetrying = 4
 )
 
 // ErrAtLimit is Pool.Renew's error for a lease that already lasts to its MaxHold.
@@ -36,7 +40,7 @@ type Renewal struct {
 
 	lease  *Lease
 	since  time.Time // from when the TTL counts
-	round  int
+	round  int32
 	manual bool
 }
 
@@ -81,7 +85,7 @@ func (p *Pool) Start(l *Lease, h Holder, terms Terms, now, confirmed time.Time) 
 	if l.pool == nil {
 		l.pool = p
 	}
-	l.holder, l.terms, l.start, l.renewals, l.watched = h, terms, now, 0, true
+	l.holder, l.terms, l.start, l.renewals, l.watched, l.limited = h, terms, now, 0, true, false
 	l.round++
 	l.setDeadline(confirmed, now)
 	if l.short = l.entitled(now).Sub(confirmed) > terms.TTL/20; l.short {
@@ -149,7 +153,9 @@ func (p *Pool) enqueue(l *Lease) {
 		g = &group{}
 		p.groups[name] = g
 	}
-	l.ready, g.ready = true, append(g.ready, l)
+	if l.attempts == 0 || g.busy < maxRetrying {
+		l.ready, g.ready = true, append(g.ready, l)
+	}
 }
 
 func (p *Pool) worker(ctx context.Context) {
@@ -161,12 +167,17 @@ func (p *Pool) worker(ctx context.Context) {
 			p.work.Wait()
 			continue
 		}
-		batch := g.take()
+		batch, deadline := g.take()
+		if len(batch) == 0 {
+			continue
+		}
 		g.busy++
 		p.idle--
 		p.work.Signal() // there may be more
 		p.mu.Unlock()
-		p.run(ctx, batch)
+		useful, cancel := context.WithDeadline(ctx, deadline)
+		p.run(useful, batch)
+		cancel()
 		p.mu.Lock()
 		g.busy--
 		p.idle++
@@ -184,7 +195,8 @@ func (p *Pool) next() *group {
 	return nil
 }
 
-func (g *group) take() []Renewal {
+// take returns a batch, and the time after which its reply is of no use.
+func (g *group) take() (_ []Renewal, deadline time.Time) {
 	n := min(len(g.ready), maxBatch)
 	batch, now := make([]Renewal, 0, n), time.Now()
 	for _, l := range g.ready[:n] {
@@ -196,11 +208,14 @@ func (g *group) take() []Renewal {
 		if l.short {
 			r.since, r.TTL = l.start, r.TTL-now.Sub(l.start)
 		}
+		if l.attempts++; l.Deadline().After(deadline) {
+			deadline = l.Deadline()
+		}
 		batch = append(batch, r)
 	}
 	clear(g.ready[:n])
 	g.ready = g.ready[n:]
-	return batch
+	return batch, deadline
 }
 
 func (p *Pool) run(ctx context.Context, batch []Renewal) {

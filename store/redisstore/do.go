@@ -59,14 +59,8 @@ func (s *session) Do(ctx context.Context, ops []*store.Op) {
 
 // plan splits ops into script calls: on a cluster, one for each slot.
 func (s *session) plan(ctx context.Context, ops []*store.Op) (calls []*call) {
-	add := func(tag int, ops []*store.Op) {
-		for part := range slices.Chunk(ops, maxOps) {
-			calls = append(calls, &call{ops: part, tag: tag})
-		}
-	}
 	if s.cluster == nil {
-		add(0, ops)
-		return calls
+		return appendCalls(nil, 0, ops)
 	}
 	byTag := map[int][]*store.Op{}
 	for _, op := range ops {
@@ -74,9 +68,16 @@ func (s *session) plan(ctx context.Context, ops []*store.Op) (calls []*call) {
 		byTag[tag] = append(byTag[tag], op)
 	}
 	for tag, ops := range byTag {
-		add(tag, ops)
+		calls = appendCalls(calls, tag, ops)
 	}
 	s.locate(ctx, calls)
+	return calls
+}
+
+func appendCalls(calls []*call, tag int, ops []*store.Op) []*call {
+	for ; len(ops) > 0; ops = ops[min(len(ops), maxOps):] {
+		calls = append(calls, &call{ops: ops[:min(len(ops), maxOps)], tag: tag})
+	}
 	return calls
 }
 
@@ -159,7 +160,7 @@ func (s *session) args(c *call) []any {
 
 func (c *call) decode() {
 	replies, err := c.Slice()
-	if redis.HasErrorPrefix(err, "CROSSSLOT") {
+	if err != nil && redis.HasErrorPrefix(err, "CROSSSLOT") {
 		err = fmt.Errorf("the server is a cluster and needs a redis.ClusterClient: %w", err)
 	}
 	for i, op := range c.ops {
