@@ -3,12 +3,14 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
@@ -29,6 +31,8 @@ func BenchmarkRun(b *testing.B) {
 
 // BenchmarkLs times "baton ls" over 100,000 locks, which should take under 3 s.
 // block-ms is Redis's slowest command meanwhile, which should be under 10 ms.
+// SLOWLOG counts time off the CPU too, so on a busy machine trust the median,
+// which is of the commands over 0.2 ms.
 func BenchmarkLs(b *testing.B) {
 	const locks = 100_000
 	r := testenv.NewRedis(b, "--slowlog-log-slower-than", "200", "--slowlog-max-len", "100000")
@@ -47,17 +51,19 @@ func BenchmarkLs(b *testing.B) {
 		b.Run(format, func(b *testing.B) {
 			s := bare(b, s.env...)
 			require.NoError(b, rdb.Do(b.Context(), "slowlog", "reset").Err())
+			var cpu time.Duration
 			for b.Loop() {
-				out := s.baton("ls", fmt.Sprint("--json=", format == "json")).exits(0)
-				require.Equal(b, lines, strings.Count(out, "\n"))
+				p := s.baton("ls", fmt.Sprint("--json=", format == "json"))
+				require.Equal(b, lines, strings.Count(p.exits(0), "\n"))
+				cpu += p.ProcessState.UserTime() + p.ProcessState.SystemTime()
 			}
 			entries, err := rdb.SlowLogGet(b.Context(), -1).Result()
 			require.NoError(b, err)
-			var block time.Duration
-			for _, entry := range entries {
-				block = max(block, entry.Duration)
-			}
-			b.ReportMetric(block.Seconds()*1000, "block-ms")
+			require.NotEmpty(b, entries)
+			slices.SortFunc(entries, func(a, b redis.SlowLog) int { return cmp.Compare(b.Duration, a.Duration) })
+			b.ReportMetric(entries[0].Duration.Seconds()*1000, "block-ms")
+			b.ReportMetric(entries[len(entries)/2].Duration.Seconds()*1000, "median-block-ms")
+			b.ReportMetric(cpu.Seconds()*1000/float64(b.N), "baton-cpu-ms/op")
 		})
 	}
 }

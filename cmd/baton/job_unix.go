@@ -131,9 +131,11 @@ func (j *job) relay(sig syscall.Signal) {
 }
 
 // onPause acts on a signal that stopped the command. A stop that has nothing to
-// do with job control, such as a debugger's, leaves baton renewing the lock.
+// do with the terminal leaves baton renewing the lock.
 func (j *job) onPause(sig syscall.Signal) {
-	touched := j.tty != nil && (sig == unix.SIGTTIN || sig == unix.SIGTTOU)
+	// A program that catches these two, as another baton does, stops itself with SIGSTOP.
+	touched := j.tty != nil && (sig == unix.SIGTTIN || sig == unix.SIGTTOU ||
+		sig == unix.SIGSTOP && !j.suspending && inForeground(j.tty))
 	j.wantsTerminal = j.wantsTerminal || touched
 	switch {
 	case j.suspending:

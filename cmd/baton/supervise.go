@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"syscall"
@@ -13,8 +14,8 @@ const (
 	// linger is how long the command's group may outlive it undisturbed: for a
 	// filter to flush, or a daemon to leave the group.
 	linger = 250 * time.Millisecond
-	// killWait bounds the wait for a killed group, in which a zombie or another
-	// user's process may stay for ever.
+	// killWait bounds the wait for the rest of a killed group, in which a zombie
+	// may stay for ever.
 	killWait = time.Second
 	// groupPoll paces the look at a group whose leader has gone; no event says that it is empty.
 	groupPoll = 5 * time.Millisecond
@@ -34,8 +35,8 @@ type ending struct {
 
 func endingBy(sig syscall.Signal) ending { return ending{status: exitSignal + int(sig), signal: sig} }
 
-// supervisor keeps a job within a lease. It prints nothing, since a blocked
-// stream must not delay a kill.
+// supervisor keeps a job within a lease. It never waits to print, since a
+// blocked stream must not delay a kill.
 type supervisor struct {
 	*job
 	lease *client.Lease
@@ -73,6 +74,9 @@ func (s *supervisor) run(signals <-chan os.Signal) (end ending) {
 		case exited := <-s.exited:
 			end.status, end.signal, end.typed = exited.status, exited.signal, s.heardTerminal()
 			lingered, poll = time.After(linger), time.Tick(groupPoll)
+			if s.killed {
+				s.abandon = time.After(killWait)
+			}
 		case <-poll:
 		case <-lingered:
 			end.leftovers = !s.warned && !s.killed
@@ -90,7 +94,10 @@ func (s *supervisor) run(signals <-chan os.Signal) (end ending) {
 			lapsed, end.stopped = nil, end.stopped || poll == nil
 			s.finish()
 		case <-s.abandon:
-			return end
+			if poll != nil {
+				return end
+			}
+			go warn(errors.New("the command has outlived SIGKILL, as another user's does, and may be running without the lock"))
 		case sig := <-signals:
 			// After a suspension the lease may be over, with its timer yet to fire.
 			if s.live() {

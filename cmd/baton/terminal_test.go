@@ -76,6 +76,7 @@ func TestCommandReadsTheTerminal(t *testing.T) {
 	for _, line := range []string{
 		"baton run job -- " + asker,
 		"baton run job -- " + asker + " | cat",
+		"baton run outer -- baton run job -- " + asker + " | cat",
 		`echo piped | baton run job -- sh -c 'cat; echo ready; read line </dev/tty; echo got $line'`,
 		// The terminal goes back to the script around baton, even if the command does not start.
 		`sh -c 'baton run job -- true; echo ready; read line; echo got $line'`,
@@ -118,7 +119,11 @@ func TestCtrlCEndsTheLoopAroundBaton(t *testing.T) {
 
 func TestSuspendAndResume(t *testing.T) {
 	term := newTerminal(t)
-	for _, line := range []string{"baton run job -- " + asker, "baton run job -- " + asker + " | cat"} {
+	for _, line := range []string{
+		"baton run job -- " + asker,
+		"baton run job -- " + asker + " | cat",
+		"baton run outer -- baton run job -- " + asker,
+	} {
 		term.enter(line)
 		term.expect("ready")
 		time.Sleep(200 * time.Millisecond) // into its read
