@@ -2,6 +2,7 @@ package txn_test
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -268,9 +269,11 @@ func TestLabelShowsInErrorsSpansAndInspection(t *testing.T) {
 	}
 	assert.Equal(t, spans.Ended()[1].SpanContext().SpanID(), parent, "steps run under the hold's span")
 
-	w.hold("a")
-	err = txn.Run(w.ctx, w.c, []txn.Step{{Lock: "a", NoWait: true}}, label)
-	assert.Equal(t, "refund", w.outcome(err, txn.ErrNotLocked, "a").Label)
+	cancelled, cancel := context.WithCancel(w.ctx)
+	cancel()
+	assert.EqualError(t, txn.Run(cancelled, w.c, []txn.Step{{Lock: "a"}}, label), `baton: transaction "refund": not locked: context canceled`)
+	assert.EqualError(t, txn.Run(w.ctx, w.c, []txn.Step{{Lock: "a", Require: txn.Held}}, label),
+		`baton: transaction "refund": condition failed: step "a": "a" is not held`)
 }
 
 func TestTwoStepsCostNoMoreRoundTripsThanLockAll(t *testing.T) {
@@ -293,6 +296,14 @@ func TestTwoStepsCostNoMoreRoundTripsThanLockAll(t *testing.T) {
 		require.Positive(w, plain)
 		got := cost(func() error { return w.run(w.step("a", on{}), w.step("b", on{})) })
 		assert.LessOrEqual(w, got, plain)
+		marks, limit := 0, plain
+		if strings.HasSuffix(w.Name(), "/mysql") {
+			limit++ // keeping one row and deleting another are two statements
+		}
+		assert.LessOrEqual(w, cost(func() error {
+			marks++
+			return w.run(txn.Step{Lock: "a", Shared: true}, txn.Step{Lock: client.Name("mark", marks), Content: "x", Keep: time.Hour})
+		}), limit, "shared, marked and timed")
 		w.Logf("round trips: transaction %d, LockAll and Unlock %d", got, plain)
 	})
 }

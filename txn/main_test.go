@@ -5,11 +5,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"flag"
+	"io"
 	"os"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -21,8 +23,6 @@ import (
 	"github.com/batonlock/baton/store/mysqlstore"
 	"github.com/batonlock/baton/store/redisstore"
 	"github.com/batonlock/baton/txn"
-
-	"github.com/redis/go-redis/v9"
 )
 
 const patience = 20 * time.Second
@@ -31,11 +31,11 @@ var errBoom = errors.New("boom")
 
 // The tests share the real servers, and each has a prefix of its own.
 var (
-	closers    sync.Map // of func() error
+	closers    = make(chan io.Closer, 2)
 	startRedis = sync.OnceValues(func() (*testenv.Redis, error) {
 		r, err := testenv.StartRedis()
 		if err == nil {
-			closers.Store("redis", r.Close)
+			closers <- r
 		}
 		return r, err
 	})
@@ -44,7 +44,7 @@ var (
 		if err != nil {
 			return nil, err
 		}
-		closers.Store("mysql", m.Close)
+		closers <- m
 		d, err := m.CreateDatabase()
 		if err != nil {
 			return nil, err
@@ -56,8 +56,8 @@ var (
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // they mostly sleep
 	code := m.Run()
-	for _, stop := range closers.Range {
-		_ = stop.(func() error)()
+	for len(closers) > 0 {
+		_ = (<-closers).Close()
 	}
 	os.Exit(code)
 }
@@ -160,7 +160,7 @@ func (w *world) change(lock string, does on) txn.Step {
 func (w *world) run(steps ...txn.Step) error { return txn.Run(w.ctx, w.c, steps) }
 
 // outcome requires that err has this outcome and matches no other.
-func (w *world) outcome(err, want error, step string) *txn.Error {
+func (w *world) outcome(err, want error, step string) txn.Error {
 	w.Helper()
 	var e *txn.Error
 	require.ErrorAs(w, err, &e)
@@ -169,10 +169,10 @@ func (w *world) outcome(err, want error, step string) *txn.Error {
 		assert.Equal(w, errors.Is(o, want), errors.Is(err, o), "%v against %v", err, o)
 	}
 	assert.Equal(w, step, e.Step)
-	return e
+	return *e
 }
 
-func left(e *txn.Error) (steps []string) {
+func left(e txn.Error) (steps []string) {
 	for _, l := range e.Left {
 		steps = append(steps, l.Step)
 	}

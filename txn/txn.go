@@ -96,6 +96,10 @@ func (t *transaction) loss() error {
 }
 
 func (t *transaction) lock(opts []client.LockOption) bool {
+	var err error
+	if t.report.Label, err = t.client.Label(opts...); err != nil {
+		return t.stop(client.ErrInvalid, err)
+	}
 	claims, bad := claimsOf(t.steps)
 	if bad != nil {
 		t.report.Step = bad.Step
@@ -105,13 +109,10 @@ func (t *transaction) lock(opts []client.LockOption) bool {
 		t.check(t.caller) // there is nothing else to do
 		return false
 	}
-	var err error
 	if t.lease, err = t.client.Acquire(t.caller, claims, opts...); err == nil {
-		t.report.Label = t.lease.Label()
 		return true
 	}
 	if named, ok := errors.AsType[*client.Error](err); ok {
-		t.report.Label = named.Label
 		if s := t.stepOn(named.Name); s != nil {
 			if t.report.Step = s.name(); s.Require == NotHeld && t.taken(s.Lock, err) {
 				return t.stop(ErrCondition, fmt.Errorf("%.100q is held or awaited", s.Lock))

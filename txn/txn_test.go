@@ -187,7 +187,7 @@ func TestCommitHasTheCallersDeadline(t *testing.T) {
 
 func TestNothingStartsOnceTheLeaseIsLost(t *testing.T) {
 	everywhere(t, func(w *world) {
-		lost := func(err, outcome error, step string) *txn.Error {
+		lost := func(err, outcome error, step string) txn.Error {
 			w.Helper()
 			assert.ErrorIs(w, err, client.ErrLost)
 			defer w.free("a", "b", "c")
