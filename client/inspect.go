@@ -95,26 +95,48 @@ func (c *Client) Inspect(ctx context.Context, name string) (LockInfo, error) {
 // lock that is in use throughout is sure to be seen. An error ends it.
 func (c *Client) List(ctx context.Context, match func(name string) bool) iter.Seq2[LockInfo, error] {
 	return func(yield func(LockInfo, error) bool) {
+		// The scan has a goroutine of its own, since a driver may ignore ctx.
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		pages := make(chan []string)
+		var scanErr error
+		go func() {
+			defer close(pages)
+			scanErr = c.engine.Session().Scan(ctx, func(names []string) bool {
+				select {
+				case pages <- names:
+					return true
+				case <-ctx.Done():
+					return false
+				}
+			})
+		}()
 		seen := map[string]bool{}
-		var doErr error
-		more := true
-		scanErr := c.engine.Session().Scan(ctx, func(names []string) bool {
+		for more := true; more; {
+			var names []string
+			var err error
+			select {
+			case names, more = <-pages:
+				if !more {
+					err = scanErr
+				}
+			case <-ctx.Done():
+			}
 			var ops []*store.Op
 			for _, name := range names {
 				if (match == nil || match(name)) && !seen[name] {
 					seen[name], ops = true, append(ops, &store.Op{Kind: store.Inspect, Name: name})
 				}
 			}
-			if doErr = c.do(ctx, ops...); doErr != nil {
-				return false
+			if err = cmp.Or(err, c.do(ctx, ops...)); err != nil {
+				yield(LockInfo{}, err)
+				return
 			}
-			for i := 0; more && i < len(ops); i++ {
-				more = len(ops[i].Tickets) == 0 || yield(lockInfo(ops[i]), nil)
+			for _, op := range ops {
+				if len(op.Tickets) > 0 && !yield(lockInfo(op), nil) {
+					return
+				}
 			}
-			return more
-		})
-		if err := cmp.Or(doErr, scanErr); err != nil && more {
-			yield(LockInfo{}, err)
 		}
 	}
 }

@@ -38,9 +38,12 @@ func (s *session) Do(ctx context.Context, ops []*store.Op) {
 	calls = slices.DeleteFunc(calls, func(c *call) bool { return c.Err() == nil })
 	for _, c := range calls {
 		c.again = true
-		var refusal redis.Error
+		_, refused := errors.AsType[redis.Error](c.Err())
+		if !refused && s.cluster != nil {
+			s.cluster.ReloadState(ctx) // go-redis could keep a dead primary for a minute
+		}
 		for _, op := range c.ops {
-			op.Resent = !errors.As(c.Err(), &refusal)
+			op.Resent = !refused
 		}
 	}
 	s.send(ctx, calls)
