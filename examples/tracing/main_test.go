@@ -44,7 +44,7 @@ func TestItPrintsAWaterfallWithNoSetUp(t *testing.T) {
 func TestTheWaterfallIsToScale(t *testing.T) {
 	recorder, start := tracetest.NewSpanRecorder(), time.Now()
 	tracer := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder)).Tracer("test")
-	at := func(n time.Duration) trace.SpanEventOption { return trace.WithTimestamp(start.Add(n * ms)) }
+	at := func(n int) trace.SpanEventOption { return trace.WithTimestamp(start.Add(time.Duration(n) * ms)) }
 	ctx, first := tracer.Start(t.Context(), "first", at(0))
 	_, hold := tracer.Start(ctx, "baton.hold", at(0))
 	hold.AddEvent("renew", at(100))
