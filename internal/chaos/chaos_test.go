@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,16 +25,18 @@ import (
 )
 
 var (
-	duration     = flag.Duration("chaos.duration", round, "how long to inject faults")
+	duration     = flag.Duration("chaos.duration", stormEnds, "how long to inject faults")
 	seed         = flag.Uint64("chaos.seed", 1, "the seed of the faults and the workers")
+	wantGrants   = flag.Int("chaos.grants", 0, "go on past the duration until there are this many grants")
 	topologyName = flag.String("chaos.topology", "cluster", "cluster, sentinel or single")
 )
 
 const (
-	// Each round starts with mild faults only, under which every promise must hold
-	// without exception. Later rounds first wait for the last one's to wear off.
-	round = 16 * time.Second
-	calm  = 5 * time.Second
+	// Harsh faults come in a storm in each round. For the rest of it there are mild
+	// ones only, under which every promise must hold without exception.
+	stormBegins = 5 * time.Second
+	stormEnds   = 16 * time.Second
+	round       = 24 * time.Second
 
 	// patience bounds a wait for something that must happen.
 	patience = 30 * time.Second
@@ -81,6 +84,7 @@ func TestChaos(t *testing.T) {
 	injectors.Go(func() { r.inject(2, processFaults, true, true, 200*time.Millisecond) })
 	injectors.Go(func() { r.inject(3, r.servers.faults, true, false, time.Second) })
 	injectors.Wait()
+	t.Logf("%s, seed %d, %v", *topologyName, *seed, (now() - r.began).Round(time.Second))
 	if !t.Failed() {
 		r.windDown()
 	}
@@ -112,15 +116,28 @@ func (r *run) killAll() {
 	}
 }
 
+// enoughGrants judges by the size of the journals, of whose records over three in four are grants.
+func (r *run) enoughGrants() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	records := 0
+	for _, path := range r.journals {
+		if info, err := os.Stat(path + ".records"); err == nil {
+			records += int(info.Size() / recordSize)
+		}
+	}
+	return records*3/4 >= *wantGrants
+}
+
 // inject deals faults like a deck of cards, so that a short run sees most kinds.
 func (r *run) inject(stream uint64, faults []fault, harsh, onProcess bool, pause time.Duration) {
 	random := rand.New(rand.NewPCG(*seed, stream))
 	for deck := []int(nil); !r.t.Failed(); time.Sleep(pause) {
 		elapsed := now() - r.began
-		if elapsed >= *duration {
+		if elapsed >= *duration && r.enoughGrants() {
 			return
 		}
-		if into := elapsed % (round + calm); harsh && (into < calm || into >= round) {
+		if into := elapsed % round; harsh && (into < stormBegins || into >= stormEnds) {
 			continue
 		}
 		if len(deck) == 0 {
@@ -195,7 +212,6 @@ func (r *run) report(v *verdict) {
 		total += r.injected[kind]
 		kinds += fmt.Sprintf(", %d %s", r.injected[kind], kind)
 	}
-	r.t.Logf("%s, seed %d, %v", *topologyName, *seed, *duration)
 	r.t.Logf("%d faults injected%s", total, kinds)
 	r.t.Logf("%d grants; %d of them exempt from exclusion by lost data", v.grants, v.forgotten)
 	r.t.Logf("%d waits checked for order; %d of them overtaken under a fault that allows it", v.waits, v.overtaken)
@@ -207,6 +223,7 @@ func (r *run) report(v *verdict) {
 	for n := range names {
 		assert.NotEmpty(r.t, r.history.records[n], "nobody used %v", n)
 	}
+	assert.GreaterOrEqual(r.t, v.grants, *wantGrants)
 	assert.Positive(r.t, v.waits)
 	assert.Positive(r.t, v.increments)
 	if r.t.Failed() {

@@ -35,9 +35,9 @@ func (w *worker) acquire(of []name, weight uint8, try bool, lock func(context.Co
 	limit := w.upTo(30 * time.Millisecond)
 	switch percent := w.IntN(100); {
 	case try:
-	case percent < 4:
+	case percent < 2:
 		defer time.AfterFunc(limit, cancel).Stop()
-	case percent < 8:
+	case percent < 4:
 		opts = append(opts, client.WithMaxWait(limit))
 	}
 	// A calm spell serves every waiter. This one may be killed before the end shows it up.

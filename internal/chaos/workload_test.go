@@ -62,7 +62,7 @@ var jobs = []struct {
 	workers int
 	run     func(*worker)
 }{
-	{32, (*worker).mutex},
+	{64, (*worker).mutex},
 	{2, (*worker).increment},
 	{6, (*worker).readOrWrite},
 	{4, (*worker).takePermits},
@@ -95,7 +95,7 @@ func (w *worker) complain(n name, since instant, e excuse, format string, args .
 }
 
 func (w *worker) mutex() {
-	try := w.chance(5)
+	try := w.chance(1)
 	h := w.acquire([]name{hot}, whole, try, func(ctx context.Context, opts ...client.LockOption) (*client.Lease, error) {
 		if try {
 			return w.client.TryLock(ctx, hot.String(), opts...)
