@@ -1,0 +1,128 @@
+package contract
+
+import (
+	"flag"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+	"go.uber.org/goleak"
+)
+
+var full = flag.Bool("full", false, "run every test on every back end and primitive that it applies to")
+
+func TestMain(m *testing.M) {
+	logging.Disable() // go-redis reports each injected fault
+	if job := os.Getenv(childVariable); job != "" {
+		runChild(job)
+		return
+	}
+	_ = flag.Set("test.parallel", "5000") // admit sets the real limit
+	code := m.Run()
+	for _, stop := range slices.Backward(stops.list) {
+		stop()
+	}
+	// A closed go-redis pool may sleep for a second before it notices.
+	leak := goleak.Find()
+	for end := time.Now().Add(patience); code == 0 && leak != nil && time.Now().Before(end); {
+		leak = goleak.Find()
+	}
+	if code == 0 && leak != nil {
+		fmt.Fprintln(os.Stderr, leak)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+var (
+	door    sync.Mutex
+	running atomic.Int32
+)
+
+// admit holds a test back while the process is short of CPU. Most tests sleep,
+// so a fixed limit would either waste time or starve the others' renewals.
+func admit(t *testing.T) {
+	const least, most, probe = 6, 64, 4 * time.Millisecond
+	door.Lock()
+	defer door.Unlock()
+	for calm := 0; calm < 3 && running.Load() >= least; {
+		began := time.Now()
+		time.Sleep(probe)
+		runtime.Gosched() // to the back of the run queue
+		calm = either(time.Since(began) < 3*probe && running.Load() < most, calm+1, 0)
+	}
+	running.Add(1)
+	t.Cleanup(func() { running.Add(-1) })
+}
+
+// table is the back ends and primitives that a test applies to.
+type table struct {
+	backends   []*backend
+	primitives []*primitive
+	// sampled runs each back end and each primitive once, not each pair.
+	sampled bool
+	// serial runs one pair at a time.
+	serial bool
+}
+
+var (
+	every  = table{backends: backends, primitives: primitives}
+	sample = table{backends: backends, primitives: primitives, sampled: true}
+	// stores is for a test that picks its own primitives.
+	stores = every.of(mutex)
+)
+
+func (tb table) on(backends ...*backend) table {
+	tb.backends = backends
+	return tb
+}
+
+func (tb table) of(primitives ...*primitive) table {
+	tb.primitives = primitives
+	return tb
+}
+
+func (tb table) serially() table {
+	tb.serial = true
+	return tb
+}
+
+// run runs test on the table, alongside other tests.
+func (tb table) run(t *testing.T, test func(*testing.T, *world)) {
+	t.Parallel()
+	tb.runAlone(t, test)
+}
+
+// runAlone runs test on the table while no other test runs.
+func (tb table) runAlone(t *testing.T, test func(*testing.T, *world)) {
+	// Each test has a sample of its own, so that together they cover every pair.
+	shift := int(crc32.ChecksumIEEE([]byte(t.Name())) % 1000)
+	nb, np := len(tb.backends), len(tb.primitives)
+	for n := range nb * np {
+		b, p := tb.backends[n/np], tb.primitives[n%np]
+		if tb.sampled && !*full {
+			if n >= max(nb, np) {
+				break
+			}
+			b, p = tb.backends[n%nb], tb.primitives[(n+shift)%np]
+		}
+		name := b.name
+		if np > 1 {
+			name += "/" + p.name
+		}
+		t.Run(name, func(t *testing.T) {
+			b.server(t) // a server's start is heavy, so it comes before the parallel tests
+			if !tb.serial {
+				t.Parallel()
+			}
+			test(t, newWorld(t, b, p))
+		})
+	}
+}

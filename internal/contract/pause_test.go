@@ -1,0 +1,56 @@
+//go:build unix
+
+package contract
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// pause returns once every thread of the child has stopped.
+func (c *child) pause() {
+	require.NoError(c.w.t, c.cmd.Process.Signal(syscall.SIGSTOP))
+	var status syscall.WaitStatus
+	_, err := syscall.Wait4(c.cmd.Process.Pid, &status, syscall.WUNTRACED, nil)
+	require.NoError(c.w.t, err)
+}
+
+func (c *child) resume() { require.NoError(c.w.t, c.cmd.Process.Signal(syscall.SIGCONT)) }
+
+func TestAPausedHolderIsFencedOutAndKnowsItOnWaking(t *testing.T) {
+	sample.run(t, func(t *testing.T, w *world) {
+		paused := w.spawn(job{TTL: shortTTL})
+		stale := paused.fence()
+		paused.pause()
+		rival := w.node().hold(w.rival)
+		assert.Less(t, stale, rival.Fence(), "a resource that saw the rival's write would accept the stale one")
+
+		paused.unlock() // the first thing it does on waking
+		paused.resume()
+		assert.Equal(t, "live=false lost=true", paused.line())
+		assert.NoError(t, rival.Renew(w.context()))
+	})
+}
+
+func TestAPausedWaiterDoesNotUseAGrantThatHasExpired(t *testing.T) {
+	sample.run(t, func(t *testing.T, w *world) {
+		n := w.node()
+		holder := n.hold(w.rival)
+		paused := w.spawn(job{TTL: longTTL})
+		w.awaitTickets(key, 1, 1)
+		paused.pause()
+		w.unlock(holder) // the grant waits in its socket
+		rival := n.hold(w.rival)
+
+		paused.resume()
+		w.awaitTickets(key, 1, 1)
+		require.Empty(t, paused.lines, "it entered beside the rival")
+		w.unlock(rival)
+		assert.Greater(t, paused.fence(), rival.Fence())
+		paused.unlock()
+		assert.Equal(t, "live=true lost=false", paused.line())
+	})
+}

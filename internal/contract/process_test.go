@@ -1,0 +1,138 @@
+package contract
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/batonlock/baton/client"
+)
+
+const childVariable = "BATON_CONTRACT_CHILD"
+
+// job is what a child process is to acquire.
+type job struct {
+	Address                    address
+	Backend, Primitive, Prefix string
+	TTL                        time.Duration
+	// Calls is how many goroutines ask, each with a ticket of its own; at least one.
+	Calls   int
+	Content string
+	MinHold time.Duration
+	Owner   string
+	// Size, if set, makes it take one permit of so many in place of the primitive.
+	Size int
+}
+
+// runChild prints the fence of each lease it gets. For each line of input it
+// unlocks one, and prints what it found. It ends with its input.
+func runChild(text string) {
+	var j job
+	if err := json.Unmarshal([]byte(text), &j); err != nil {
+		log.Fatal(err)
+	}
+	b := backends[slices.IndexFunc(backends, func(b *backend) bool { return b.name == j.Backend })]
+	f := primitives[slices.IndexFunc(primitives, func(p *primitive) bool { return p.name == j.Primitive })].own
+	opts := append(b.options(j.Prefix), strict, client.WithTTL(j.TTL), client.WithContent(j.Content))
+	if j.Size > 0 {
+		f = permits(1, j.Size)
+	}
+	if j.MinHold > 0 {
+		opts = append(opts, client.WithMinHold(j.MinHold))
+	}
+	if j.Owner != "" {
+		opts = append(opts, client.WithOwner(j.Owner))
+	}
+	conn, err := j.Address.connect(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	c, err := client.NewWithStore(conn.Store, opts...)
+	if err != nil {
+		log.Fatal(err)
+	}
+	leases := make(chan *client.Lease)
+	for range max(j.Calls, 1) {
+		go func() {
+			l, err := f(context.Background(), c, key, false)
+			if err != nil {
+				log.Fatal(err)
+			}
+			fmt.Println(l.Fence())
+			leases <- l
+		}()
+	}
+	for input := bufio.NewScanner(os.Stdin); input.Scan(); {
+		l := <-leases
+		live := l.Context().Err() == nil
+		fmt.Printf("live=%v lost=%v\n", live, errors.Is(l.Unlock(context.Background()), client.ErrLost))
+	}
+}
+
+// child is another process that runs a job.
+type child struct {
+	w     *world
+	cmd   *exec.Cmd
+	input io.Writer
+	lines chan string
+}
+
+func (w *world) spawn(j job) *child {
+	w.t.Helper()
+	j.Address, j.Backend, j.Primitive, j.Prefix = w.server.address, w.backend.name, w.name, w.prefix
+	text, err := json.Marshal(j)
+	require.NoError(w.t, err)
+	program, err := os.Executable()
+	require.NoError(w.t, err)
+	c := &child{w: w, cmd: exec.Command(program), lines: make(chan string, 1000)}
+	c.cmd.Env, c.cmd.Stderr = append(os.Environ(), childVariable+"="+string(text)), os.Stderr
+	c.input, err = c.cmd.StdinPipe()
+	require.NoError(w.t, err)
+	output, err := c.cmd.StdoutPipe()
+	require.NoError(w.t, err)
+	require.NoError(w.t, c.cmd.Start())
+	w.t.Cleanup(c.kill)
+	go func() {
+		defer close(c.lines)
+		for lines := bufio.NewScanner(output); lines.Scan(); {
+			c.lines <- lines.Text()
+		}
+	}()
+	return c
+}
+
+// kill is kill -9.
+func (c *child) kill() {
+	_ = c.cmd.Process.Kill()
+	_ = c.cmd.Wait()
+}
+
+func (c *child) line() string {
+	c.w.t.Helper()
+	return receive(c.w, "the child's output", c.lines)
+}
+
+// fence waits until the child holds.
+func (c *child) fence() int64 {
+	c.w.t.Helper()
+	fence, err := strconv.ParseInt(c.line(), 10, 64)
+	require.NoError(c.w.t, err)
+	return fence
+}
+
+// unlock asks the child to unlock. Its next line is the outcome.
+func (c *child) unlock() {
+	_, err := fmt.Fprintln(c.input)
+	require.NoError(c.w.t, err)
+}

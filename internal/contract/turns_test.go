@@ -1,0 +1,200 @@
+package contract
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/store"
+)
+
+var turns = sample.of(takingTurns...)
+
+// ride queues riders on one ticket behind a holder, in order.
+func (n *node) ride(riders int, opts ...client.LockOption) (holder *client.Lease, calls []*call) {
+	n.w.t.Helper()
+	holder = n.w.node().hold(n.w.rival)
+	for range riders {
+		calls = append(calls, n.queue(n.w.own, append(opts, wide)...))
+	}
+	n.w.tickets(key, 1, 1)
+	return holder, calls
+}
+
+func TestRidersShareOneTicketAndEachHasItsOwnFenceAndEvents(t *testing.T) {
+	turns.run(t, func(t *testing.T, w *world) {
+		n := w.node()
+		holder, calls := n.ride(8)
+		w.serve(holder, calls...)
+		w.free()
+		assert.Equal(t, 1, n.sent(store.Acquire))
+		assert.Equal(t, 1, n.sent(store.Release))
+		n.await(len(calls), hooks.Release)
+		for _, c := range calls {
+			assert.Equal(t, []hooks.Kind{hooks.Success, hooks.Release}, n.story(c.got.Fence()))
+		}
+		w.node().take(w.after(calls[len(calls)-1].got, w.rival))
+	})
+}
+
+func TestMoreRidersThanATicketHasFencesForStillGetRisingOnes(t *testing.T) {
+	stores.on(single).runAlone(t, func(t *testing.T, w *world) {
+		holder, n := w.node().hold(exclusive), w.node(wide)
+		var last int64 // guarded by the lock, which the race detector sees in one client
+		calls := n.queueMany(1100, func(ctx context.Context, c *client.Client, name string, _ bool, _ ...client.LockOption) (*client.Lease, error) {
+			l, err := c.Lock(ctx, name)
+			if err != nil {
+				return nil, err
+			}
+			assert.Greater(t, l.Fence(), last)
+			last = l.Fence()
+			return l, l.Unlock(ctx)
+		})
+		w.tickets(key, 1, 2)
+		w.unlock(holder)
+		for _, c := range calls {
+			c.lease()
+		}
+	})
+}
+
+func TestEachRidersLimitsCountFromItsOwnStart(t *testing.T) {
+	turns.run(t, func(t *testing.T, w *world) {
+		n := w.node()
+		holder, calls := n.ride(2, short, client.WithMaxRenewals(3))
+		w.unlock(holder)
+		first := calls[0].lease()
+		n.await(2, hooks.Renew)
+		w.unlock(first)
+		second := calls[1].lease()
+		assert.ErrorIs(t, w.ended(second), client.ErrRenewLimit)
+		n.await(1, hooks.Lost)
+		assert.Equal(t, []hooks.Kind{hooks.Success, hooks.Renew, hooks.Renew, hooks.Renew, hooks.RenewExpired, hooks.Lost}, n.story(second.Fence()))
+	})
+}
+
+func TestAHungRiderStrandsNobody(t *testing.T) {
+	t.Parallel()
+	for name, limit := range map[string]client.LockOption{"renewals": client.WithMaxRenewals(1), "hold": client.WithMaxHold(time.Second)} {
+		t.Run(name, func(t *testing.T) {
+			turns.run(t, func(t *testing.T, w *world) {
+				n := w.node()
+				holder, calls := n.ride(3, short, limit)
+				w.unlock(holder)
+				hung := calls[0].lease()
+				second := calls[1].lease()
+				assert.ErrorIs(t, context.Cause(hung.Context()), client.ErrRenewLimit)
+				assert.True(t, hung.Expiry().Before(calls[1].at))
+				assert.Greater(t, second.Fence(), hung.Fence())
+				assert.ErrorIs(t, hung.Unlock(w.context()), client.ErrNotHeld)
+				w.serve(second, calls[2])
+				w.awaitFree()
+			})
+		})
+	}
+}
+
+func TestNobodyBoardsAGrantedTicket(t *testing.T) {
+	turns.run(t, func(_ *testing.T, w *world) {
+		n := w.node()
+		holder, calls := n.ride(2)
+		w.unlock(holder)
+		first := calls[0].lease()
+		other := w.node().queue(w.rival)
+		late := n.queue(w.own, wide)
+		w.tickets(key, 1, 2)
+		w.serve(first, calls[1], other, late)
+	})
+}
+
+func TestATicketIsKeptWhileItHasARiderAndNoLonger(t *testing.T) {
+	turns.run(t, func(t *testing.T, w *world) {
+		n := w.node()
+		holder, calls := n.ride(3)
+		other := w.node().queue(w.rival)
+		calls[0].cancel() // the one that made the ticket
+		require.ErrorIs(t, calls[0].result(), context.Canceled)
+		w.unlock(holder)
+		l := calls[1].lease()
+		calls[2].cancel()
+		require.ErrorIs(t, calls[2].result(), context.Canceled)
+		w.serve(l, other)
+		w.free()
+	})
+}
+
+func TestARiderIsNotSeatedOnATicketThatTheServerHasNotConfirmedLately(t *testing.T) {
+	turns.run(t, func(t *testing.T, w *world) {
+		n := w.faulty()
+		holder, calls := n.ride(2)
+		w.unlock(holder)
+		first := calls[0].lease()
+		require.NoError(t, first.Renew(w.context()))
+		n.proxy.Stall()
+		require.NoError(t, w.operator().ForceRelease(w.context(), key, "test"))
+		rival := w.node().hold(w.rival)
+		time.Sleep(time.Second + moment)
+		w.unlock(first)
+		w.stillWaiting(calls[1])
+		n.proxy.Restore()
+		w.awaitTickets(key, 1, 1)
+		w.serve(rival, calls[1])
+	})
+}
+
+func TestAForcedReleaseEndsOneRiderAndTheRestQueueAgain(t *testing.T) {
+	turns.run(t, func(t *testing.T, w *world) {
+		n := w.node()
+		holder, calls := n.ride(3, short)
+		other := w.node().queue(w.rival)
+		w.unlock(holder)
+		w.unlock(calls[0].lease())
+		second := calls[1].lease()
+		require.NoError(t, w.operator().ForceReleaseIf(w.context(), key, second.Fence(), "test"))
+		assert.ErrorIs(t, w.ended(second), client.ErrLost)
+		w.serve(other.lease(), calls[2])
+	})
+}
+
+func TestCallsThatDifferOrMustRideAloneGetTicketsOfTheirOwn(t *testing.T) {
+	stores.run(t, func(_ *testing.T, w *world) {
+		w.node().hold(exclusive)
+		n, tickets := w.node(wide), 0
+		expect := func(more int, f way, opts ...client.LockOption) {
+			w.t.Helper()
+			n.queueMany(2, f, opts...)
+			tickets += more
+			w.tickets(key, 1, tickets)
+		}
+		expect(1, exclusive)
+		expect(1, exclusive, client.WithTTL(time.Hour))
+		expect(1, exclusive, client.WithContent("other"))
+		expect(1, read)
+		expect(2, exclusive, strict)
+		expect(2, exclusive, client.WithOwner("job1"))
+		expect(2, exclusive, client.WithMinHold(time.Second))
+		expect(2, pair)
+	})
+}
+
+func TestReadersOnATicketEnterTogetherAndExpireAlone(t *testing.T) {
+	stores.of(reader).run(t, func(t *testing.T, w *world) {
+		n := w.node()
+		holder, calls := n.ride(3)
+		limited := n.queue(read, wide, client.WithMaxHold(time.Second))
+		next := w.node().queue(write)
+		w.unlock(holder)
+		a, b, c := calls[0].lease(), calls[1].lease(), calls[2].lease()
+		assert.ErrorIs(t, w.ended(limited.lease()), client.ErrRenewLimit)
+		w.unlock(a, c)
+		w.stillWaiting(next)
+		w.live(b)
+		w.serve(b, next)
+		assert.Greater(t, next.got.Fence(), limited.got.Fence())
+	})
+}
