@@ -61,7 +61,11 @@ func (s *server) openMySQL(ctx context.Context) (*mysqlstore.Store, error) {
 	db := sql.OpenDB(connector)
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	return mysqlstore.New(db), db.PingContext(ctx)
+	err = db.PingContext(ctx)
+	if deadline, _ := ctx.Deadline(); err != nil && !time.Now().Before(deadline) {
+		err = context.DeadlineExceeded // the driver calls its own timeout an invalid connection
+	}
+	return mysqlstore.New(db), err
 }
 
 func newMigrate(s *server) *cobra.Command {
