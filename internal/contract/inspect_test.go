@@ -84,7 +84,8 @@ func TestListYieldsEachLiveLockOnce(t *testing.T) {
 		}
 		assert.Len(t, listed, len(names))
 		assert.Equal(t, len(names), count(names, func(name string) bool { return listed[name] == 1 }))
-		for range w.operator().List(w.context(), nil) {
+		for _, err := range w.operator().List(w.context(), nil) {
+			require.NoError(t, err)
 			break // panics if List yields again
 		}
 	})

@@ -212,10 +212,9 @@ func TestAForcedClaimTakesTheLockAheadOfItsWaiters(t *testing.T) {
 	sample.run(t, func(t *testing.T, w *world) {
 		holder := w.node().hold(w.own, short)
 		next := w.node().queue(w.rival)
-		forced := w.node().hold(claiming(client.Claim{Name: key, Force: true}), client.WithLabel("refund"))
+		forced := w.node().hold(claiming(client.Claim{Name: key, Force: true}))
 		assert.Greater(t, forced.Fence(), holder.Fence())
-		cause := w.ended(holder)
-		assert.ErrorIs(t, cause, client.ErrLost)
+		assert.ErrorIs(t, w.ended(holder), client.ErrLost)
 		w.stillWaiting(next)
 		w.serve(forced, next)
 	})

@@ -60,7 +60,8 @@ func TestALockWithAnyNameIsHandedOver(t *testing.T) {
 func TestDifferentPrefixesNeverShareALock(t *testing.T) {
 	sample.run(t, func(t *testing.T, w *world) {
 		// Joined plainly, some of these pairs would give one key.
-		for prefix, name := range map[string]string{"a": "b:c", "a:b": "c", "a:": "b:c", "A": "b:c", "?": "b:c", "a:v1": "c", "a ": "b:c"} {
+		for _, c := range [][2]string{{"a", "b:c"}, {"a:b", "c"}, {"a:", "b:c"}, {"A", "b:c"}, {"?", "b:c"}, {"a:v1", "c"}, {"a ", "b:c"}} {
+			prefix, name := c[0], c[1]
 			n := w.node(client.WithPrefix(w.prefix + prefix))
 			l := n.take(w.rival.at(name))
 			t.Cleanup(func() {
@@ -93,11 +94,11 @@ func TestDifferentDatabasesNeverShareALock(t *testing.T) {
 func TestBadInputIsRefusedWithItsCauseAndSendsNothing(t *testing.T) {
 	every.on(mini, sqlDB).run(t, func(t *testing.T, w *world) {
 		n := w.node()
-		assert.ErrorContains(t, n.refused(client.ErrInvalid, w.own.at("")), "empty")
-		assert.ErrorContains(t, n.refused(client.ErrInvalid, w.own.at(strings.Repeat("x", store.MaxName+1))), "over 1024")
-		assert.ErrorContains(t, n.refused(client.ErrInvalid, w.own, client.WithTTL(0)), "TTL")
-		assert.ErrorContains(t, n.refused(client.ErrInvalid, w.own, client.WithMaxWait(-1)), "wait limit")
-		assert.ErrorContains(t, n.refused(client.ErrInvalid, w.own, client.WithMinHold(2), client.WithMaxHold(1)), "maximum hold")
+		assert.Contains(t, n.refused(client.ErrInvalid, w.own.at("")), "empty")
+		assert.Contains(t, n.refused(client.ErrInvalid, w.own.at(strings.Repeat("x", store.MaxName+1))), "over 1024")
+		assert.Contains(t, n.refused(client.ErrInvalid, w.own, client.WithTTL(0)), "TTL")
+		assert.Contains(t, n.refused(client.ErrInvalid, w.own, client.WithMaxWait(-1)), "wait limit")
+		assert.Contains(t, n.refused(client.ErrInvalid, w.own, client.WithMinHold(2), client.WithMaxHold(1)), "maximum hold")
 		assert.Zero(t, n.requests())
 		n.take(w.own) // the bad options have not stuck
 	})

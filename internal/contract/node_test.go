@@ -112,12 +112,12 @@ func (n *node) busy(f way, opts ...client.LockOption) {
 	require.ErrorIs(n.w.t, err, client.ErrBusy)
 }
 
-// refused is lock that must fail with want.
-func (n *node) refused(want error, f way, opts ...client.LockOption) error {
+// refused is lock that must fail with want. It returns the error's text.
+func (n *node) refused(want error, f way, opts ...client.LockOption) string {
 	n.w.t.Helper()
 	_, err := n.lock(f, opts...)
 	require.ErrorIs(n.w.t, err, want)
-	return err
+	return err.Error()
 }
 
 // start is lock on a goroutine of its own.

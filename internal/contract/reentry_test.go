@@ -22,7 +22,7 @@ func TestANestedCallReentersUpToTheDepthAndTheLastUnlockReleases(t *testing.T) {
 		middle := n.hold(w.own.under(derived))
 		inner := n.take(w.own.under(middle.Context()))
 		assert.Equal(t, outer.Fence(), inner.Fence())
-		assert.ErrorContains(t, n.refused(client.ErrReentry, w.own.under(inner.Context())), "depth 3")
+		assert.Contains(t, n.refused(client.ErrReentry, w.own.under(inner.Context())), "depth 3")
 
 		w.unlock(middle, outer) // in any order
 		w.live(inner)
@@ -36,7 +36,7 @@ func TestANestedCallWithoutTheOptionIsRefusedAtOnce(t *testing.T) {
 		n := w.node()
 		outer := n.hold(w.own)
 		between := n.hold(only("other").under(outer.Context()))
-		assert.ErrorContains(t, n.refused(client.ErrReentry, w.own.under(between.Context())), key)
+		assert.Contains(t, n.refused(client.ErrReentry, w.own.under(between.Context())), key)
 		w.tickets(key, 1, 0)
 		w.live(outer)
 	})

@@ -82,7 +82,7 @@ func TestASizeThatDisagreesWithTheLiveOneIsRefusedAtOnce(t *testing.T) {
 		a, b := w.node(), w.node()
 		l := a.hold(permits(3, 3))
 		for _, n := range []*node{a, b} {
-			assert.ErrorContains(t, n.refused(client.ErrInvalid, permits(1, 5)), "live size 3")
+			assert.Contains(t, n.refused(client.ErrInvalid, permits(1, 5)), "live size 3")
 			n.refused(client.ErrInvalid, permits(4, 3))
 		}
 		w.tickets(key, 1, 0)
