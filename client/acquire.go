@@ -157,12 +157,16 @@ func (a *attempt) ask(run []int, tryOnly bool) error {
 	}
 	a.client.mu.Lock()
 	a.unanswered = len(run)
+	for n, i := range run {
+		requests[n].Persistent = a.queued && a.claims[i].waits() // it has waited, so it waits an outage out
+	}
 	a.client.mu.Unlock()
 	now := a.began
 	if len(a.claims) > 1 || a.withdrawals != nil {
 		now = time.Now()
 	}
-	a.client.engine.Join(requests, now, a.caller.Done() == nil && a.limit == nil)
+	inline := a.caller.Done() == nil && a.limit == nil // nothing could interrupt it
+	a.client.engine.Join(requests, now, inline)
 	return nil
 }
 
@@ -267,7 +271,7 @@ func (a *attempt) withdraw(indexes []int) {
 	}
 	a.client.mu.Unlock()
 	a.signal() // what is left may all be answered
-	a.withdrawals = append(a.withdrawals, a.client.engine.Leave(riders, true, false))
+	a.withdrawals = append(a.withdrawals, a.client.engine.Withdraw(riders))
 }
 
 func (a *attempt) awaitWithdrawals(cancelled <-chan struct{}, limit <-chan time.Time) error {
@@ -290,11 +294,12 @@ func (a *attempt) abandon(outcome hooks.Outcome) {
 		all[i] = i
 	}
 	a.withdraw(all)
-	limit := withdrawHurried
-	if outcome == hooks.Busy || outcome == hooks.Refused {
-		limit = withdrawLimit
+	if !slices.ContainsFunc(a.withdrawals, func(r *queue.Receipt) bool { return r != nil }) {
+		return
 	}
-	if a.withdrawals = slices.DeleteFunc(a.withdrawals, func(r *queue.Receipt) bool { return r == nil }); len(a.withdrawals) > 0 {
-		_ = a.awaitWithdrawals(nil, time.After(limit))
+	if outcome == hooks.Busy || outcome == hooks.Refused {
+		_ = a.awaitWithdrawals(a.caller.Done(), time.After(withdrawLimit))
+	} else {
+		_ = a.awaitWithdrawals(nil, time.After(withdrawHurried))
 	}
 }

@@ -17,6 +17,9 @@ func (l *Lease) Downgrade(ctx context.Context) error {
 // it is the only holder. It never waits for other readers, since two that did
 // would deadlock: it fails with ErrBusy. After any error it is still a read lease.
 func (l *Lease) Upgrade(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	return l.convert(Write, func(h *hold) (int64, error) { return l.client.engine.Upgrade(ctx, &h.rider) })
 }
 

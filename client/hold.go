@@ -62,7 +62,9 @@ func (h *hold) answer(fence int64, err error) {
 func (h *hold) Lost(cause error) {
 	h.client.mu.Lock()
 	defer h.client.mu.Unlock()
-	h.lost = true
+	if h.lost = true; errors.Is(cause, ErrRenewLimit) {
+		h.reachLimit() // in case this overtook LimitReached
+	}
 	for _, l := range slices.Clone(h.leases) {
 		l.lose(named(h.name, l.settings.label, cause))
 	}
@@ -84,6 +86,10 @@ func (h *hold) Renewed() {
 func (h *hold) LimitReached() {
 	h.client.mu.Lock()
 	defer h.client.mu.Unlock()
+	h.reachLimit()
+}
+
+func (h *hold) reachLimit() {
 	for _, l := range h.leases {
 		if !l.limited && l.state == held {
 			l.emitLimit()

@@ -13,9 +13,6 @@ import (
 	"github.com/batonlock/baton/watchdog"
 )
 
-// unlockGrace is how long Unlock waits for the server once its context has ended.
-const unlockGrace = time.Second
-
 // A Lease goes from acquiring to held to unlocked, perhaps by way of lost.
 type leaseState uint8
 
@@ -147,7 +144,7 @@ func (l *Lease) finishLoss() {
 	e := l.complete(hooks.Event{Kind: hooks.Lost, Time: l.lostAt, Outcome: lossOutcome(l.cause), Err: l.cause})
 	orphans := l.orphans
 	l.client.mu.Unlock()
-	l.client.engine.Restart(orphans, watchdog.Terms{TTL: l.settings.terms.TTL})
+	l.client.engine.RunOut(orphans)
 	l.flow.Emit(e)
 }
 
@@ -238,97 +235,4 @@ func (l *Lease) Renew(ctx context.Context) error {
 		return ended
 	}
 	return l.named(err)
-}
-
-// Unlock ends the lease's context and releases the lock, even if ctx has ended.
-//
-// It fails with ErrNotHeld if the lease was unlocked already, or was lost; the
-// error then wraps the cause, and work done under the lease may not have been
-// exclusive. After a server's error the lease has ended all the same, and the
-// release is retried in the background until the lock would expire.
-func (l *Lease) Unlock(ctx context.Context) error {
-	c := l.client
-	l.check()
-	now := time.Now()
-	c.mu.Lock()
-	was := l.state
-	if was == held {
-		l.end(unlocked, errUnlocked)
-	}
-	riders, cause := l.orphans, l.cause
-	l.state, l.orphans = unlocked, nil
-	last := l.complete(hooks.Event{Kind: hooks.Release, Time: now, Outcome: hooks.Released})
-	c.mu.Unlock()
-	if was == unlocked && riders == nil {
-		return l.notHeldFor(cause)
-	}
-
-	err := l.await(ctx, c.engine.Leave(riders, false, ctx.Done() == nil && was == held), was == lost)
-	switch {
-	case cause != nil && !errors.Is(cause, ErrClosed):
-		return l.notHeldFor(cause)
-	case errors.Is(err, ErrLost):
-		last.Kind, last.Outcome, last.Err = hooks.Lost, hooks.Expired, l.named(err)
-		err = l.notHeldFor(last.Err)
-	case err != nil:
-		last.Err = err
-		c.mu.Lock()
-		l.orphans = riders // the caller may try again
-		c.mu.Unlock()
-	}
-	if was == held {
-		l.flow.Emit(last)
-	}
-	return err
-}
-
-// await waits for a release while ctx lasts, unless hurried, and a little longer.
-func (l *Lease) await(ctx context.Context, receipt *queue.Receipt, hurried bool) error {
-	if !hurried {
-		select {
-		case <-receipt.Done():
-			return receipt.Err()
-		case <-ctx.Done():
-		}
-	}
-	select {
-	case <-receipt.Done():
-		return receipt.Err()
-	case <-time.After(unlockGrace):
-		return fmt.Errorf("baton: the server has not answered the release of %.100q: %w", l.holds[0].name, context.DeadlineExceeded)
-	}
-}
-
-// Keep makes each name that was claimed with Claim.Keep stay locked for that long
-// from now, in spite of Unlock.
-func (l *Lease) Keep() {
-	now := time.Now()
-	for i, keep := range l.keeps {
-		if keep > 0 {
-			l.client.engine.Keep(&l.holds[i].rider, now.Add(keep))
-		}
-	}
-}
-
-// Detach ends a lease taken WithOwner without releasing its lock, which stays
-// for the rest of its TTL for another holder of the token to take over.
-func (l *Lease) Detach() error {
-	c := l.client
-	l.check()
-	c.mu.Lock()
-	if l.state != held {
-		defer c.mu.Unlock()
-		return l.notHeldFor(l.cause)
-	}
-	if slices.ContainsFunc(l.holds, func(h *hold) bool { return h.first.settings.owner == "" }) {
-		c.mu.Unlock()
-		return l.named(invalid("only a lock taken WithOwner can be detached"))
-	}
-	l.end(unlocked, errUnlocked)
-	riders, last := l.orphans, l.complete(hooks.Event{Kind: hooks.Release, Time: time.Now(), Outcome: hooks.Released})
-	l.orphans = nil
-	c.mu.Unlock()
-	c.engine.Detach(riders)
-	l.flow.Emit(last)
-	return nil
 }

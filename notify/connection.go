@@ -66,9 +66,12 @@ func (s *Subscription) serve(ctx context.Context) error {
 func (s *Subscription) read(ctx context.Context, pubsub *redis.PubSub, denied *atomic.Bool) error {
 	for {
 		received, err := pubsub.Receive(ctx)
-		if redis.HasErrorPrefix(err, "NOPERM") {
+		if ctx.Err() != nil {
+			return ctx.Err() // nothing is reported after Close
+		} else if err != nil && redis.HasErrorPrefix(err, "NOPERM") {
 			// The connection is kept: it still shows when the server goes away.
 			denied.Store(true)
+			s.down.Store(false)
 			s.cfg.OnLink(err)
 			continue
 		} else if err != nil {
@@ -84,6 +87,7 @@ func (s *Subscription) read(ctx context.Context, pubsub *redis.PubSub, denied *a
 			switch {
 			case m.Kind != "subscribe", slices.Contains(s.cfg.Also, m.Channel):
 			case m.Channel == s.cfg.Inbox:
+				s.down.Store(false)
 				s.cfg.OnLink(nil)
 			default:
 				s.cfg.OnConfirm(m.Channel)

@@ -42,7 +42,8 @@ type Config struct {
 	OnMessage func(channel, payload string)
 	// OnConfirm reports that an added channel is subscribed, for the first time or again.
 	OnConfirm func(channel string)
-	// OnLink reports each new connection (nil), and each failure.
+	// OnLink reports each new connection (nil), and the failure of each. Attempts
+	// that never get that far are reported once, not each time.
 	OnLink func(err error)
 	// Active reports whether anything depends on the subscription. While nothing
 	// does, it neither probes nor reconnects.
@@ -59,6 +60,8 @@ type Subscription struct {
 	kick chan struct{}
 	// heard counts the messages delivered.
 	heard atomic.Int64
+	// down says that a failure was reported, and no connection has worked since.
+	down atomic.Bool
 
 	mu sync.Mutex
 	// channels maps each channel to when it was removed; zero while it is wanted.
@@ -120,7 +123,9 @@ func (s *Subscription) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		s.cfg.OnLink(err)
+		if !s.down.Swap(true) {
+			s.cfg.OnLink(err)
+		}
 		if time.Since(began) > quiet {
 			retry.Reset()
 		}

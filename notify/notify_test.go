@@ -206,9 +206,12 @@ func TestItStartsDuringAnOutageAndNeverGivesUp(t *testing.T) {
 	r.proxy.Cut()
 	cfg := r.config()
 	cfg.Backoff = func() backoff.BackOff { return &backoff.StopBackOff{} }
+	var attempts atomic.Int32
+	cfg.Active = func() bool { return attempts.Add(1) > 0 } // asked before each new attempt
 	r.startWith(r.server.ClientVia(r.proxy), cfg)
 	r.Add("a")
-	r.await("down", 2)
+	require.Eventually(t, func() bool { return attempts.Load() >= 3 }, patience, poll)
+	assert.Len(t, r.lines("down"), 1, "one outage is reported once")
 	assert.Empty(t, r.lines("up"))
 	r.proxy.Restore()
 	r.await("confirm a", 1)

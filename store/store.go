@@ -104,6 +104,7 @@ type Listener interface {
 	// Notice delivers news of a ticket or a name. Notices may be lost or late.
 	Notice(Notice)
 	// Link reports that notices now arrive (nil) or that they do not, and why.
+	// Each call has every ticket checked, so a failure is reported only once.
 	// Waiters poll until the first Link(nil), so a store without notices never
 	// calls it.
 	Link(err error)

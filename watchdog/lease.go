@@ -39,7 +39,8 @@ type Holder interface {
 	Renewed()
 	// LimitReached reports, once, that the lease will not be renewed again.
 	LimitReached()
-	// Expired reports that the lease ran out, and whether a limit was why.
+	// Expired reports that the lease ran out, and whether a limit was why. It comes
+	// twice if Check races with the timer.
 	Expired(atLimit bool)
 }
 
@@ -113,8 +114,9 @@ func (l *Lease) plan(due time.Time) {
 // ringer keeps Ring out of Lease's exported methods.
 type ringer Lease
 
-func (r *ringer) Ring(now time.Time) {
-	l := (*Lease)(r)
+func (r *ringer) Ring(now time.Time) { (*Lease)(r).ring(now) }
+
+func (l *Lease) ring(now time.Time) {
 	l.pool.mu.Lock()
 	holder := l.holder
 	limitReached, expired := l.advance(now)
@@ -125,6 +127,10 @@ func (r *ringer) Ring(now time.Time) {
 	}
 	if expired {
 		holder.Expired(atLimit)
+		// Only now, so that a Check meanwhile does not return before the holder knows.
+		l.pool.mu.Lock()
+		l.watched = l.watched && !l.Lapsed()
+		l.pool.mu.Unlock()
 	}
 }
 
@@ -139,7 +145,6 @@ func (l *Lease) advance(now time.Time) (limitReached, expired bool) {
 	l.limited = l.limited || limitReached
 	switch {
 	case expired:
-		l.watched = false
 	case l.limited:
 		l.plan(time.Time{})
 	case due:

@@ -88,7 +88,9 @@ func (p *Pool) Start(l *Lease, h Holder, terms Terms, now, confirmed time.Time) 
 	l.holder, l.terms, l.start, l.renewals, l.watched, l.limited = h, terms, now, 0, true, false
 	l.round++
 	l.setDeadline(confirmed, now)
-	if l.short = l.entitled(now).Sub(confirmed) > terms.TTL/20; l.short {
+	// A little short is not worth a request, unless MaxHold is what it falls short of.
+	gap, capped := l.entitled(now).Sub(confirmed), l.entitled(now).Sub(now) == terms.MaxHold
+	if l.short = gap > terms.TTL/20 || gap > 0 && capped; l.short {
 		l.plan(now.Add(min(firstExtension, confirmed.Sub(now)/4)))
 	} else {
 		l.planRenewal(now)
@@ -104,10 +106,18 @@ func (p *Pool) Stop(l *Lease) {
 }
 
 // Check reports the expiry of a lapsed lease now, without waiting for its timer.
+// When it returns, the holder's Expired has run.
 func (p *Pool) Check(l *Lease) {
 	if l.Lapsed() {
-		(*ringer)(l).Ring(time.Now())
+		l.ring(time.Now())
 	}
+}
+
+// RunOut stops renewing l, which stays watched until it expires.
+func (p *Pool) RunOut(l *Lease) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l.limited = true
 }
 
 // Renew renews leases on the caller's goroutine, outside their MaxRenewals, and
@@ -201,7 +211,7 @@ func (g *group) take() (_ []Renewal, deadline time.Time) {
 	batch, now := make([]Renewal, 0, n), time.Now()
 	for _, l := range g.ready[:n] {
 		// An earlier attempt may have used up the limit while this one waited.
-		if l.ready = false; !l.watched || l.atLimit() {
+		if l.ready = false; !l.watched || l.limited || l.atLimit() || l.Lapsed() {
 			continue
 		}
 		r := Renewal{Holder: l.holder, TTL: l.terms.TTL, lease: l, since: now, round: l.round}

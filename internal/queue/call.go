@@ -2,14 +2,10 @@ package queue
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/batonlock/baton/store"
 )
-
-var errVanished = fmt.Errorf("%w: the server no longer has it", ErrLost)
 
 // call is one request about a ticket.
 type call struct {
@@ -68,7 +64,7 @@ func (e *Engine) exchange(ctx context.Context, calls []*call) {
 		e.session.Do(ctx, ops)
 	}
 	e.mu.Lock()
-	defer e.unlock()
+	defer e.flushAndUnlock()
 	now := time.Now()
 	for _, c := range calls {
 		if c.releases() {
@@ -79,119 +75,5 @@ func (e *Engine) exchange(ctx context.Context, calls []*call) {
 		if c.done != nil {
 			close(c.done)
 		}
-	}
-}
-
-// answered applies the reply to anything but a release. Replies to one ticket
-// may come in any order.
-func (t *ticket) answered(c *call, sent, now time.Time) {
-	p := t.party
-	t.asking--
-	switch {
-	case t.state >= leaving:
-		if c.Request != nil && t.state == leaving {
-			t.acquiring = false
-			t.release(now)
-		}
-		return
-	case c.Err != nil:
-		t.acquiring = false
-		t.failed(c, now)
-		return
-	}
-	suspect := t.shaky || c.Resent || now.Before(t.valid)
-	t.acquiring, t.shaky, p.trouble = false, false, nil
-	switch c.Status {
-	case store.Held:
-		t.held(c, sent, now)
-	case store.Queued:
-		if c.Known != 0 {
-			t.vanish(errVanished, true, now) // the server has gone back in time
-		} else if t.state != granted {
-			t.wait(&c.Reply, sent, now)
-		} else {
-			p.advance(now) // its grant overtook this reply, and may need confirming
-		}
-	case store.Gone:
-		t.vanish(errVanished, suspect, now)
-	default:
-		if c.Request != nil {
-			t.setState(gone)
-			p.fail(now, refusal(c))
-		}
-	}
-	early := t.early
-	t.early = nil
-	for _, n := range early {
-		t.notice(n, now)
-	}
-}
-
-func refusal(c *call) error {
-	switch c.Status {
-	case store.WrongSize:
-		return fmt.Errorf("%w: size %d disagrees with the live size %d", ErrInvalid, c.Request.Size, c.Reply.Size)
-	case store.WrongMode:
-		return fmt.Errorf("%w: the owner holds it in another mode", ErrReentry)
-	default:
-		return ErrBusy
-	}
-}
-
-func (t *ticket) held(c *call, sent, now time.Time) {
-	p := t.party
-	if known := c.Known; known != 0 && (c.Number < known || c.Number > known && !t.upgraded) {
-		// A server that lost data granted it anew. Others may have held between.
-		t.vanish(errVanished, true, now)
-		return
-	}
-	if t.state != granted && c.Depth > 1 {
-		if t.adopted = p.depth == 0; !t.adopted && c.Depth > p.depth {
-			p.fail(now, fmt.Errorf("%w: the owner's hold is at depth %d", ErrReentry, p.depth))
-			return
-		}
-	}
-	if !sent.Before(t.doubted) {
-		t.doubted = time.Time{}
-	}
-	t.retry = nil
-	t.hold(c.Number, sent, c.Left, now, now)
-	if t.state == granted {
-		c.valid = t.valid
-	}
-}
-
-// failed handles a server error. Riders that have a place in the queue outlast
-// it; those that never got one are told.
-func (t *ticket) failed(c *call, now time.Time) {
-	p := t.party
-	t.shaky, p.trouble = true, c.Err
-	if !p.queued || c.Final || errors.Is(c.Err, store.ErrNotReplicated) {
-		p.fail(now, c.Err)
-	}
-	if t.state < leaving {
-		t.setAlarm(now.Add(t.backOff()))
-	}
-}
-
-// released applies the reply to a release, which is retried until it succeeds
-// or the ticket must have expired.
-func (t *ticket) released(c *call, now time.Time) {
-	e := t.party.engine
-	switch {
-	case t.state == gone:
-	case c.Err != nil:
-		t.receipt.settle(c.Err)
-		if t.receipt, t.shaky = nil, true; !c.Final && now.Before(t.valid) {
-			t.setAlarm(now.Add(t.backOff()))
-		}
-	case !c.overtakes:
-		var err error
-		if c.Status == store.Gone && t.unlocked && !c.Resent && !t.shaky {
-			err = errVanished
-		}
-		t.setState(gone)
-		t.receipt.settle(err)
-		e.nudge(c.Name, now)
 	}
 }

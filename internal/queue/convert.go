@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/batonlock/baton/store"
 )
@@ -15,7 +16,7 @@ func (e *Engine) Downgrade(ctx context.Context, r *Rider) error {
 		e.mu.Unlock()
 		return ErrNotHeld
 	}
-	r.downgraded = true
+	r.reads = true
 	// While writers wait for their turn on the ticket, no reader could enter anyway.
 	var c *call
 	if len(r.party.waiting) == 0 {
@@ -30,7 +31,7 @@ func (e *Engine) Downgrade(ctx context.Context, r *Rider) error {
 
 // shareIfAllRead tells the server when an exclusive ticket has only readers left.
 func (t *ticket) shareIfAllRead() *call {
-	if t.mode != store.Exclusive || slices.ContainsFunc(t.riders, func(r *Rider) bool { return !r.downgraded }) {
+	if t.mode != store.Exclusive || slices.ContainsFunc(t.riders, func(r *Rider) bool { return !r.reads }) {
 		return nil
 	}
 	t.mode = store.Shared
@@ -41,30 +42,31 @@ func (t *ticket) shareIfAllRead() *call {
 // and Downgrade for one rider must not overlap.
 func (e *Engine) Upgrade(ctx context.Context, r *Rider) (fence int64, err error) {
 	e.mu.Lock()
+	defer e.flushAndUnlock()
 	t := r.ticket
 	switch {
 	case r.state != holding:
-		e.mu.Unlock()
 		return 0, ErrNotHeld
 	case len(t.riders) > 1 || t.mode == store.Shared && len(r.party.waiting) > 0:
-		e.mu.Unlock()
 		return 0, fmt.Errorf("%w: other readers hold it", ErrBusy)
-	case t.mode == store.Shared:
+	}
+	if r.reads = false; t.mode == store.Shared {
 		t.upgraded = true
-		if err := e.await(ctx, t.post(store.Upgrade, 0)); err != nil {
-			return 0, err
-		}
+		err = e.await(ctx, t.post(store.Upgrade, 0))
 		e.mu.Lock()
 	}
-	defer e.mu.Unlock()
-	t.mode, r.downgraded = store.Exclusive, false
+	if err != nil {
+		r.reads = true
+		r.party.advance(time.Now()) // undoes an upgrade that got through all the same
+		return 0, err
+	}
 	return t.number<<TurnBits | int64(t.turns-1), nil
 }
 
 // await releases the mutex and waits for the outcome of c.
 func (e *Engine) await(ctx context.Context, c *call) error {
 	c.done = make(chan struct{})
-	e.unlock()
+	e.flushAndUnlock()
 	select {
 	case <-c.done:
 		return c.outcome()

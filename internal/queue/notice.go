@@ -32,7 +32,7 @@ func (l *listener) Active() bool {
 func (l *listener) Notice(n store.Notice) {
 	e := (*Engine)(l)
 	e.mu.Lock()
-	defer e.unlock()
+	defer e.flushAndUnlock()
 	now := time.Now()
 	if t := e.tickets[n.Ticket]; t != nil {
 		t.notice(n, now)
@@ -50,16 +50,14 @@ func (l *listener) Notice(n store.Notice) {
 func (l *listener) Link(err error) {
 	e := (*Engine)(l)
 	e.mu.Lock()
-	defer e.unlock()
-	changed, now := e.linked || err == nil, time.Now()
+	defer e.flushAndUnlock()
+	now := time.Now()
 	e.linked, e.linkErr = err == nil, err
 	for _, t := range e.tickets {
 		if t.state == queued {
 			e.checkFallback()
-		}
-		if t.state == queued && changed {
 			t.ask(now)
-		} else if changed || t.doubted.IsZero() {
+		} else {
 			t.notice(store.Notice{Kind: store.Doubt}, now)
 		}
 	}
@@ -84,7 +82,7 @@ func (t *ticket) notice(n store.Notice, now time.Time) {
 	case granted:
 		switch n.Kind {
 		case store.Evicted, store.Disowned:
-			t.vanish(revoked(n), false, now)
+			t.vanish(revoked(n), 0, now)
 		case store.Doubt:
 			t.doubted = now
 			t.ask(now)
@@ -109,7 +107,7 @@ func (t *ticket) noticeQueued(n store.Notice, now time.Time) {
 	case store.Watching:
 		t.ask(now)
 	case store.Evicted, store.Disowned:
-		t.vanish(revoked(n), false, now)
+		t.vanish(revoked(n), 0, now)
 	case store.Doubt:
 	}
 }

@@ -61,10 +61,12 @@ type party struct {
 	// trouble is the server's error, until it answers again.
 	trouble error
 
-	open bool
-	// queued says that it has had to wait, so it outlasts an outage.
-	queued bool
-	done   bool
+	// stale counts the grants in a row that arrived too late to use.
+	stale uint8
+	open  bool
+	// A party that has had to wait, or is persistent, outlasts an outage.
+	queued, persistent bool
+	done               bool
 }
 
 // partyFor returns an open party that asks what q does, or forms one.
@@ -80,7 +82,7 @@ func (e *Engine) partyFor(q *Request, now time.Time) *party {
 	}
 	p := &party{
 		engine: e, kind: q.Kind, request: q.Request, ttl: q.Terms.TTL, window: q.Window, depth: q.Depth,
-		formed: now, seats: 1, open: shares,
+		formed: now, seats: 1, open: shares, persistent: q.Persistent,
 	}
 	e.link(q.Name, p)
 	return p
@@ -94,6 +96,7 @@ func (p *party) asks(q *Request) bool {
 
 func (p *party) board(r *Rider, now time.Time) {
 	r.state, r.party, p.waiting = waiting, p, append(p.waiting, r)
+	r.reads = p.request.Mode == store.Shared
 	p.boarded++
 	p.open = p.open && p.boarded < maxRiders
 	if p.boarded == 2 {
@@ -171,7 +174,7 @@ func (p *party) advance(now time.Time) {
 			t.shareIfAllRead()
 		}
 	}
-	for ; pending < len(p.waiting) && len(p.tickets) < p.seats && p.holdBack.IsZero(); pending++ {
+	for ; pending < len(p.waiting) && p.seatsTaken() < p.seats && p.holdBack.IsZero(); pending++ {
 		if len(p.tickets) > 0 && p.leader() == nil {
 			break
 		}
@@ -182,6 +185,17 @@ func (p *party) advance(now time.Time) {
 		p.engine.unlink(p)
 		p.engine.clock.Clear(&p.alarm)
 	}
+}
+
+// seatsTaken counts the tickets that can serve a waiting rider. One that is to be
+// kept cannot.
+func (p *party) seatsTaken() (n int) {
+	for _, t := range p.tickets {
+		if t.keepUntil.IsZero() {
+			n++
+		}
+	}
+	return n
 }
 
 // leader returns the oldest ticket that has a place on the server, or nil. New
@@ -225,7 +239,10 @@ func (t *ticket) seat(now time.Time) {
 		r.state, r.ticket, t.riders, t.unlocked = holding, t, append(t.riders, r), false
 		p.engine.pool.Start(&r.lease, (*watched)(r), r.terms, now, t.valid)
 		r.observer.Entered(t.number<<TurnBits | int64(t.turns))
-		t.turns++
+		if t.turns++; t.turns == 1 && !together && len(p.waiting) > 0 {
+			p.queue(p.request.Trace)
+			p.planSpread(now.Add(spreadGranted))
+		}
 	}
 }
 

@@ -6,8 +6,14 @@
 // (several for permits), and when that is granted its riders take turns in
 // memory. The parties of one name form a line.
 //
+// A request goes out by Join, party.board, party.issue and exchange. Its answer
+// comes back by ticket.answered, or as a notice, to ticket.hold, party.advance and
+// ticket.seat, which calls the rider's Observer.
+//
 // Engine.mu guards every rider, party, ticket and line. Nothing blocks while it
-// is held: requests collect in an outbox that unlock hands to the batcher.
+// is held: requests collect in an outbox that goes to the batcher on unlocking.
+// The mutexes of the observers, the watchdog, the batcher and the clock are taken
+// under it, and none of those is held while the Engine is called.
 package queue
 
 import (
@@ -79,9 +85,10 @@ func New(st store.Store, cfg Config) (*Engine, error) {
 	e.batcher = batch.New(func(c *call) string { return e.session.Shard(c.Name) },
 		func(calls []*call) { e.exchange(context.Background(), calls) })
 	e.pool = watchdog.New(e.renew)
+	// Alarms leave their requests in the outbox, to go out together afterwards.
 	e.clock = alarm.NewClock(func() {
 		e.mu.Lock()
-		e.unlock()
+		e.flushAndUnlock()
 	})
 	return e, nil
 }
@@ -89,8 +96,8 @@ func New(st store.Store, cfg Config) (*Engine, error) {
 // Session is the store's session, for operations that need no ticket.
 func (e *Engine) Session() store.Session { return e.session }
 
-// unlock sends the outbox and releases the mutex.
-func (e *Engine) unlock() {
+// flushAndUnlock hands the outbox to the batcher and releases the mutex.
+func (e *Engine) flushAndUnlock() {
 	if len(e.outbox) > 0 {
 		e.batcher.Add(e.outbox)
 		clear(e.outbox)
@@ -99,10 +106,11 @@ func (e *Engine) unlock() {
 	e.mu.Unlock()
 }
 
-// unlockAndSend is unlock that may wait for a lone request's reply, if patient.
-func (e *Engine) unlockAndSend(patient bool) {
-	if !patient || len(e.outbox) != 1 {
-		e.unlock()
+// sendAndUnlock is flushAndUnlock that, with inline, may send a lone request
+// itself and wait for the reply.
+func (e *Engine) sendAndUnlock(inline bool) {
+	if !inline || len(e.outbox) != 1 {
+		e.flushAndUnlock()
 		return
 	}
 	c := e.outbox[0]
@@ -124,7 +132,7 @@ func (e *Engine) newTicketID() string {
 	return string(id)
 }
 
-// Close fails the waiters and ends the holders, whose locks stay until Leave or
+// Close fails the waiters and ends the holders, whose locks stay until Unlock or
 // expiry. It waits, while ctx lasts, for the waiters' tickets to be withdrawn.
 func (e *Engine) Close(ctx context.Context) {
 	e.mu.Lock()
@@ -146,7 +154,7 @@ func (e *Engine) Close(ctx context.Context) {
 			receipt = receipt.track(p, now)
 		}
 	}
-	e.unlock()
+	e.flushAndUnlock()
 	e.pool.Close()
 	e.clock.Stop()
 	select {

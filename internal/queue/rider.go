@@ -1,11 +1,8 @@
 package queue
 
 import (
-	"context"
-	"fmt"
 	"time"
 
-	"github.com/batonlock/baton/internal/alarm"
 	"github.com/batonlock/baton/store"
 	"github.com/batonlock/baton/watchdog"
 )
@@ -21,7 +18,7 @@ type Observer interface {
 	// Lost says that a rider that entered may hold no longer. It returns before
 	// this client gives the lock to anyone else.
 	Lost(cause error)
-	// Renewed and LimitReached may race with Lost and Leave.
+	// Renewed and LimitReached may race with Lost and Unlock.
 	Renewed()
 	LimitReached()
 }
@@ -40,6 +37,8 @@ type Request struct {
 	// Depth is how many may share an owner's hold. With 0 a rider that joins one
 	// takes charge of it, and releases it for all.
 	Depth int
+	// Persistent retries a server's error even before the rider has a place.
+	Persistent bool
 }
 
 type riderState uint8
@@ -59,15 +58,15 @@ type Rider struct {
 	ticket   *ticket // once it has entered
 	terms    watchdog.Terms
 	state    riderState
-	// downgraded says that it was a writer and is now a reader.
-	downgraded bool
+	// reads says that it is a reader now, whatever its ticket's mode.
+	reads bool
 }
 
-// Join starts the requests, which go to the server together. A patient caller
-// may be kept until the server answers, however long that takes.
-func (e *Engine) Join(requests []Request, now time.Time, patient bool) {
+// Join starts the requests, which go to the server together. With inline the
+// caller may be kept until the server answers, however long that takes.
+func (e *Engine) Join(requests []Request, now time.Time, inline bool) {
 	e.mu.Lock()
-	defer e.unlockAndSend(patient)
+	defer e.sendAndUnlock(inline && len(e.outbox) == 0)
 	for i := range requests {
 		q := &requests[i]
 		r := q.Rider
@@ -80,16 +79,28 @@ func (e *Engine) Join(requests []Request, now time.Time, patient bool) {
 	}
 }
 
-// Leave takes riders out, whatever their state. Unless they abandon a lock that
-// was never used, a rider in charge of an owner's hold releases it for all.
-func (e *Engine) Leave(riders []*Rider, abandon, patient bool) (receipt *Receipt) {
-	now := time.Now()
+// Unlock takes out riders that have done their work; inline is as for Join. One
+// that is in charge of an owner's hold releases it for all.
+func (e *Engine) Unlock(riders []*Rider, now time.Time, inline bool) *Receipt {
 	e.mu.Lock()
-	defer e.unlockAndSend(patient)
+	defer e.sendAndUnlock(inline && len(e.outbox) == 0)
 	for _, r := range riders {
-		if r.state == holding && !abandon {
+		if r.state == holding {
 			r.ticket.unlocked = true
 		}
+	}
+	return leaveAll(riders, now)
+}
+
+// Withdraw takes out riders, in any state, whose caller will not use the lock.
+func (e *Engine) Withdraw(riders []*Rider) *Receipt {
+	e.mu.Lock()
+	defer e.flushAndUnlock()
+	return leaveAll(riders, time.Now())
+}
+
+func leaveAll(riders []*Rider, now time.Time) (receipt *Receipt) {
+	for _, r := range riders {
 		// A rider that only passed its turn on has nothing to wait for.
 		if r.leave(now); r.party != nil && (r.ticket == nil || r.ticket.state >= leaving) {
 			receipt = receipt.track(r.party, now)
@@ -101,7 +112,7 @@ func (e *Engine) Leave(riders []*Rider, abandon, patient bool) (receipt *Receipt
 // Detach takes out holders that ride alone, and leaves their locks to expire.
 func (e *Engine) Detach(riders []*Rider) {
 	e.mu.Lock()
-	defer e.unlock()
+	defer e.flushAndUnlock()
 	for _, r := range riders {
 		if r.state == holding {
 			r.ticket.setState(gone)
@@ -157,84 +168,19 @@ func (e *Engine) Restart(riders []*Rider, terms watchdog.Terms) {
 	}
 }
 
+// RunOut stops renewing riders that have entered.
+func (e *Engine) RunOut(riders []*Rider) {
+	for _, r := range riders {
+		e.pool.RunOut(&r.lease)
+	}
+}
+
 // Keep makes the server keep a holder's lock until then, even if it leaves.
 func (e *Engine) Keep(r *Rider, until time.Time) {
 	e.mu.Lock()
-	defer e.mu.Unlock()
+	defer e.flushAndUnlock()
 	if (r.state == holding || r.state == lapsed) && until.After(r.ticket.keepUntil) {
 		r.ticket.keepUntil = until
+		r.party.advance(time.Now()) // riders behind it need a ticket of their own
 	}
-}
-
-// Deadline is when a rider that has entered is lost unless it is renewed.
-func (r *Rider) Deadline() time.Time { return r.lease.Deadline() }
-
-// Check reports the loss of a rider that has entered, if its timer is late.
-func (e *Engine) Check(r *Rider) { e.pool.Check(&r.lease) }
-
-// Renew renews riders that have entered, and waits for the server.
-func (e *Engine) Renew(ctx context.Context, riders []*Rider) error {
-	leases := make([]*watchdog.Lease, len(riders))
-	for i, r := range riders {
-		leases[i] = &r.lease
-	}
-	return e.pool.Renew(ctx, leases)
-}
-
-// renew is the watchdog's way to the server.
-func (e *Engine) renew(ctx context.Context, batch []watchdog.Renewal) {
-	calls := make([]*call, len(batch))
-	e.mu.Lock()
-	for i := range batch {
-		calls[i] = batch[i].Holder.(*watched).ticket.newCall(store.Renew, max(0, batch[i].TTL))
-	}
-	e.mu.Unlock()
-	e.exchange(ctx, calls)
-	for i, c := range calls {
-		batch[i].Until, batch[i].Err = c.valid, c.outcome()
-	}
-}
-
-// watched is a Rider as the watchdog sees it.
-type watched Rider
-
-func (w *watched) Group() string { return w.party.engine.session.Shard(w.party.line.name) }
-func (w *watched) Renewed()      { w.observer.Renewed() }
-func (w *watched) LimitReached() { w.observer.LimitReached() }
-
-// Expired ends the rider's lease, and frees its seat once its work has had the
-// margin in which to stop. A rider that hangs thus strands nobody.
-func (w *watched) Expired(atLimit bool) {
-	r, e := (*Rider)(w), w.party.engine
-	e.mu.Lock()
-	defer e.unlock()
-	if r.state != holding {
-		return
-	}
-	switch {
-	case atLimit:
-		r.lose(ErrRenewLimit)
-	case r.party.trouble != nil:
-		r.lose(fmt.Errorf("%w: not renewed in time: %w", ErrLost, r.party.trouble))
-	default:
-		r.lose(fmt.Errorf("%w: not renewed in time", ErrLost))
-	}
-	now := time.Now()
-	if len(r.party.waiting) > 0 {
-		r.ticket.ask(now) // so that they keep their place
-	}
-	u := &unseating{rider: r}
-	e.clock.Set(&u.alarm, u, now.Add(watchdog.Margin(r.terms.TTL, 0)))
-}
-
-type unseating struct {
-	alarm alarm.Alarm
-	rider *Rider
-}
-
-func (u *unseating) Ring(now time.Time) {
-	e := u.rider.party.engine
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	u.rider.leave(now)
 }

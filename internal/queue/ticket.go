@@ -1,25 +1,16 @@
 package queue
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/batonlock/baton/internal/alarm"
 	"github.com/batonlock/baton/store"
-	"github.com/batonlock/baton/watchdog"
 )
 
-const (
-	// recent is how long after the server confirmed a ticket a rider may still be
-	// seated on it without asking again.
-	recent = time.Second
-	// maxAsking bounds a ticket's unanswered requests.
-	maxAsking = 3
-	// maxStale is how many grants in a row may arrive too late to use.
-	maxStale = 5
-)
+// maxAsking bounds a ticket's unanswered requests.
+const maxAsking = 3
 
 // A ticket goes through these states in order, and may skip any.
 type ticketState uint8
@@ -37,44 +28,46 @@ const (
 type ticket struct {
 	party *party
 	id    string
-	alarm alarm.Alarm // for its next request
-	retry backoff.BackOff
+	state ticketState
 
-	// anchor pairs a local time with a server time that is no earlier: when a
-	// request was sent, and the time in its reply. Notices are read against it,
-	// since one may have been on its way for any length of time.
+	// Its requests, in any state.
+	alarm     alarm.Alarm // for the next
+	retry     backoff.BackOff
+	asking    uint8 // how many are unanswered, releases aside
+	acquiring bool  // one of those is the Acquire
+	sent      bool  // so the server may have the ticket
+	shaky     bool  // the server has failed since it last answered
+	// valid is the local time up to which the server is sure to keep the ticket.
+	valid time.Time
+
+	// While it is sending: the notices that overtook the reply.
+	early []store.Notice
+
+	// While it is queued. anchor pairs a local time with a server time that is no
+	// earlier: when a request was sent, and the time in its reply. Notices are read
+	// against it, since one may have been on its way for any length of time.
 	anchor   time.Time
 	anchorAt int64
-	// early holds the notices that overtook the reply to the Acquire.
-	early []store.Notice
-	// wake is when its alarm rings, while it is queued.
-	wake time.Time
+	wake     time.Time // when the alarm rings
 
-	// valid is the local time up to which the server is sure to keep it.
-	valid time.Time
+	// Once it is granted.
+	number int64
+	riders []*Rider
 	// fresh is the last moment at which to seat a rider without asking.
 	fresh time.Time
 	// doubted, unless zero, is when the server may have lost it. No rider is
 	// seated until a request sent since has confirmed it.
-	doubted time.Time
-	number  int64
-	riders  []*Rider
-	turns   int // riders seated so far
-
+	doubted   time.Time
 	keepUntil time.Time
-	receipt   *Receipt
+	turns     uint16     // riders seated so far
+	mode      store.Mode // as the server has it, or will
+	upgraded  bool       // an Upgrade was sent, so number may rise
+	adopted   bool       // it joined an owner's hold and is in charge of it
+	unlocked  bool       // its last rider left by Unlock
 
-	state  ticketState
-	mode   store.Mode
-	asking uint8 // unanswered requests, releases aside
-	stale  uint8
-	sent   bool // the server may have it
-	// shaky says that the server failed since it last answered for this ticket.
-	shaky     bool
-	acquiring bool // an Acquire is unanswered
-	upgraded  bool // so its number may rise
-	adopted   bool // it joined an owner's hold and is in charge of it
-	unlocked  bool // its last rider left by Unlock
+	// While it is leaving.
+	leftAt  time.Time
+	receipt *Receipt
 }
 
 func (p *party) issue() {
@@ -90,8 +83,9 @@ func (t *ticket) fullTTL() time.Duration { return max(t.party.ttl, t.party.reque
 func (t *ticket) acquire() {
 	t.acquiring = true
 	c := t.post(t.party.kind, t.fullTTL())
-	if c.Request = &t.party.request; t.party.leader() != nil {
-		c.After = t.party.leader().id
+	c.Request = &t.party.request
+	if leader := t.party.leader(); leader != nil {
+		c.After = leader.id
 	}
 }
 
@@ -180,121 +174,9 @@ func (t *ticket) Ring(now time.Time) {
 			t.ask(now)
 		}
 	case leaving:
-		t.release(now)
+		if t.shaky { // and not an alarm from before it left
+			t.release(now)
+		}
 	case gone:
 	}
-}
-
-// local converts a server time to a local one that is no later.
-func (t *ticket) local(serverMillis int64) time.Time {
-	return t.anchor.Add(time.Duration(serverMillis-t.anchorAt) * time.Millisecond)
-}
-
-// wait records a Queued reply to a request sent at sent.
-func (t *ticket) wait(reply *store.Reply, sent, now time.Time) {
-	e := t.party.engine
-	if t.state == sending {
-		t.setState(queued)
-		t.party.queue(reply.Holder)
-		t.party.advance(now) // more tickets may follow this one
-		e.checkFallback()
-	}
-	if sent.After(t.anchor) {
-		t.anchor, t.anchorAt, t.valid = sent, reply.Now, sent.Add(reply.Left)
-	}
-	// A notice that overtook this reply may have asked for an earlier time.
-	if beat := t.heartbeat(now); !t.wake.After(now) || beat.Before(t.wake) {
-		t.setAlarm(beat)
-	}
-	if reply.Wake > 0 {
-		t.wakeBy(sent.Add(reply.Wake), now)
-	}
-	if !e.linked {
-		t.wakeBy(now.Add(t.backOff()), now)
-	}
-}
-
-func (t *ticket) wakeBy(at, now time.Time) {
-	if at.Before(now) {
-		at = now
-	}
-	if at = at.Add(time.Millisecond); at.Before(t.wake) {
-		t.setAlarm(at)
-	}
-}
-
-// hold records that the server keeps the ticket, as a holder, until since+left.
-// It said so no earlier than confirmed.
-func (t *ticket) hold(number int64, since time.Time, left time.Duration, confirmed, now time.Time) {
-	p := t.party
-	valid := since.Add(left - watchdog.Margin(p.ttl, left))
-	first := t.state != granted
-	if first || valid.After(t.valid) {
-		t.valid = valid
-	}
-	if first {
-		t.setState(granted)
-		p.open = false
-	}
-	t.number = max(t.number, number)
-	// A rider needs time to extend the ticket.
-	t.fresh = t.valid.Add(-min(p.ttl, store.WaitTTL) / 3)
-	if limit := confirmed.Add(recent); limit.Before(t.fresh) {
-		t.fresh = limit
-	}
-	if !now.After(t.fresh) {
-		t.stale = 0
-	} else if t.stale++; t.stale >= maxStale && len(t.riders) == 0 {
-		p.fail(now, fmt.Errorf("%w: the server answers too slowly for a TTL of %v", ErrLost, p.ttl))
-	}
-	p.advance(now)
-	if first && len(p.waiting) > 0 && len(t.riders) > 0 {
-		p.queue(p.request.Trace)
-		p.planSpread(now.Add(spreadGranted))
-	}
-}
-
-// vanish ends a ticket that the server no longer keeps as it was. Its holders
-// are lost, and its waiting riders queue again.
-func (t *ticket) vanish(cause error, holdBack bool, now time.Time) {
-	p := t.party
-	for _, r := range t.riders {
-		r.lose(cause)
-		r.state = left
-	}
-	t.riders, t.keepUntil, t.unlocked, p.open = nil, time.Time{}, false, false
-	if holdBack && len(p.waiting) > 0 {
-		p.holdBack = now.Add(Grace)
-		p.engine.clock.Set(&p.alarm, p, p.holdBack)
-	}
-	t.leave(now)
-	if p.kind != store.Acquire { // it must not wait
-		p.fail(now, cause)
-	}
-	p.advance(now)
-}
-
-// leave gives the ticket up. If its Acquire is still on its way, it is released
-// both now and after that, since either may reach the server first.
-func (t *ticket) leave(now time.Time) {
-	if !t.sent {
-		t.setState(gone)
-		return
-	}
-	// From here on, valid is when the server is sure to have dropped it.
-	t.valid = now.Add(max(t.fullTTL(), store.WaitTTL, t.keepUntil.Sub(now)))
-	t.shaky = false
-	t.setState(leaving)
-	t.release(now)
-}
-
-func (t *ticket) release(now time.Time) {
-	kind, keep := store.Release, time.Duration(0)
-	if t.adopted && t.unlocked {
-		kind = store.Disown
-	}
-	if t.keepUntil.After(now) {
-		keep = t.keepUntil.Sub(now)
-	}
-	t.post(kind, keep).overtakes = t.acquiring
 }

@@ -20,41 +20,48 @@ type call struct {
 	*redis.Cmd
 	ops []*store.Op
 	tag int // of the fence mark; noMark for none
-	// again is set once the call has failed.
+	// withSource sends the script's text in place of its hash.
+	withSource bool
+	// again says that it has failed, and goes under the driver's retry policy.
 	again bool
+	// unconfirmed is why what it holds does not count: the replicas may lack it.
+	unconfirmed error
 }
 
 const noMark = -1
 
-// NoRetry keeps go-redis from resending the first attempt unseen: a release
-// that finds its ticket gone must know whether it may have run before.
+// NoRetry keeps go-redis from resending a first attempt unseen: a release that
+// finds its ticket gone must know whether it may have run before.
 func (c *call) NoRetry() bool { return !c.again }
 
 func (s *session) Do(ctx context.Context, ops []*store.Op) {
-	calls := s.plan(ctx, ops)
-	s.send(ctx, calls)
-	// One more attempt, under the driver's own retry policy and with the script's
-	// source, covers a lost reply, a failover and NOSCRIPT alike.
-	calls = slices.DeleteFunc(calls, func(c *call) bool { return c.Err() == nil })
+	calls := s.send(ctx, s.plan(ctx, ops))
+	if len(calls) == 0 {
+		return
+	}
+	var unknown, failed, singles []*call
 	for _, c := range calls {
-		c.again = true
-		_, refused := errors.AsType[redis.Error](c.Err())
-		if !refused && s.cluster != nil {
-			s.cluster.ReloadState(ctx) // go-redis could keep a dead primary for a minute
-		}
-		for _, op := range c.ops {
-			op.Resent = !refused
+		if c.withSource = true; redis.HasErrorPrefix(c.Err(), "NOSCRIPT") {
+			unknown = append(unknown, c)
+		} else {
+			failed = append(failed, c)
 		}
 	}
-	s.send(ctx, calls)
+	failed = append(failed, s.send(ctx, unknown)...)
+	for _, c := range failed {
+		c.again = true
+		for _, op := range c.ops {
+			op.Resent = true
+		}
+	}
+	if len(failed) > 0 && s.cluster != nil {
+		s.cluster.ReloadState(ctx) // go-redis could keep a dead primary for a minute
+	}
 	// A migrating slot refuses a call whose keys are on two servers, or do not all
 	// exist. One key alone always gets through, though without the mark.
-	var singles []*call
-	for _, c := range calls {
-		if redis.HasErrorPrefix(c.Err(), "TRYAGAIN") {
-			for i := range c.ops {
-				singles = append(singles, &call{ops: c.ops[i : i+1], tag: noMark, again: true})
-			}
+	for _, c := range s.send(ctx, failed) {
+		for i := 0; i < len(c.ops) && redis.HasErrorPrefix(c.Err(), "TRYAGAIN"); i++ {
+			singles = append(singles, &call{ops: c.ops[i : i+1], tag: noMark, withSource: true, again: true})
 		}
 	}
 	s.send(ctx, singles)
@@ -98,27 +105,24 @@ func (s *session) locate(ctx context.Context, calls []*call) {
 	}
 }
 
-// send runs calls in one round trip and fills in their ops.
-func (s *session) send(ctx context.Context, calls []*call) {
-	if len(calls) == 0 {
-		return
-	}
+// send runs calls in one round trip, fills in their ops, and returns those that failed.
+func (s *session) send(ctx context.Context, calls []*call) []*call {
 	for _, c := range calls {
-		c.Cmd = redis.NewCmd(ctx, s.args(c)...)
+		c.Cmd, c.unconfirmed = redis.NewCmd(ctx, s.args(c)...), nil
 	}
 	// Each command carries its own error.
 	switch {
 	case s.cfg.Replicas > 0 && slices.ContainsFunc(calls, mayHold):
 		s.sendReplicated(ctx, calls)
-		return
 	case len(calls) == 1:
 		_ = s.rdb.Process(ctx, calls[0])
-	default:
+	case len(calls) > 1:
 		_, _ = queue(ctx, s.rdb.Pipeline(), calls).Exec(ctx)
 	}
 	for _, c := range calls {
 		c.decode()
 	}
+	return slices.DeleteFunc(calls, func(c *call) bool { return c.Err() == nil })
 }
 
 func queue(ctx context.Context, pipe redis.Pipeliner, calls []*call) redis.Pipeliner {
@@ -130,7 +134,7 @@ func queue(ctx context.Context, pipe redis.Pipeliner, calls []*call) redis.Pipel
 
 func (s *session) args(c *call) []any {
 	args := append(make([]any, 0, 4+5*len(c.ops)), "evalsha", hashArg, len(c.ops)+1)
-	if c.again {
+	if c.withSource {
 		args[0], args[1] = "eval", sourceArg
 	}
 	for _, op := range c.ops {
@@ -169,6 +173,9 @@ func (c *call) decode() {
 	for i, op := range c.ops {
 		if op.Err = err; err == nil {
 			decodeReply(op, at[any](replies, i))
+		}
+		if op.Err == nil && op.Status == store.Held {
+			op.Err = c.unconfirmed
 		}
 		op.Final = op.Err != nil && (errors.Is(op.Err, redis.ErrClosed) || redis.IsAuthError(op.Err) ||
 			redis.IsPermissionError(op.Err) || redis.HasErrorPrefix(op.Err, "WRONGTYPE"))

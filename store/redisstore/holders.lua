@@ -93,6 +93,7 @@ local function keep(id, r, ms)
 end
 
 function H.release(id, r, ms, all)
+  call('HDEL', key, '') -- a write that a full server allows, as in ops.lua
   local number, replaces = sub(r, NUMBER), ms > 0 and sub(r, MODE) == 'x'
   for other, h in holders() do
     if other == id then

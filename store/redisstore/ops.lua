@@ -115,7 +115,7 @@ return function(atKey, lone, kind, id, ms, arg)
   local oldFirst, oldDue, leaving = first, due, kind == 'release' and ms == 0
 
   -- A full server lets a script go on once it has written anything, and a ticket
-  -- that exists must be able to stay and to leave.
+  -- that exists must be able to stay and to leave. A release starts with an HDEL anyway.
   if (r and not leaving) or kind == 'evict' then call('HDEL', key, '') end
   if r and not leaving and sub(r, NUMBER) == WAITING then r = setExpiry(id, r, now + WAIT_TTL) end
   -- Under a live exclusive holder nobody fits, and only a waiter that asks again

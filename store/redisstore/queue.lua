@@ -2,7 +2,8 @@
 -- whole. Its tickets are a doubly linked list, holders first, which makes a
 -- hand-over and a cancel cost the same at any length. record.go has the fields
 -- of the header '#' and of a ticket, and script.go puts their places, and the
--- other names in capitals, into this text.
+-- other names in capitals, into this text. A field's name, such as EXPIRY, stands
+-- for two arguments: its first and last byte.
 --
 -- Tickets stay strings, cut and spliced in place: this code is most of the
 -- server's work on a hot key, and tables would more than double it. A ticket's

@@ -137,7 +137,7 @@ func (s *session) Scan(ctx context.Context, yield func([]string) bool) error {
 	more := true
 	return s.eachPrimary(ctx, func(primary redis.Cmdable) error {
 		for cursor := uint64(0); more; {
-			names, next, err := primary.Scan(ctx, cursor, s.pattern(), 1000).Result()
+			names, next, err := primary.Scan(ctx, cursor, s.pattern(), 500).Result()
 			if err != nil {
 				return err
 			}

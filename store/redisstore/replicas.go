@@ -47,7 +47,6 @@ func (s *session) sendReplicated(ctx context.Context, calls []*call) {
 		primary, err := s.cluster.MasterForKey(ctx, s.key(c.ops[0].Name))
 		if err != nil {
 			c.SetErr(err)
-			c.decode()
 			continue
 		}
 		byPrimary[primary] = append(byPrimary[primary], c)
@@ -62,14 +61,9 @@ func (s *session) sendReplicated(ctx context.Context, calls []*call) {
 	// where it is now, which also reloads the slot map. What that attempt holds is
 	// not confirmed, so it fails until the map leads to the right primary.
 	for _, c := range calls {
-		if cause := c.Err(); cause != nil && c.again {
-			s.cluster.ReloadState(ctx)
-			c.Cmd = redis.NewCmd(ctx, s.args(c)...)
+		if c.Err() != nil && c.again {
+			c.Cmd, c.unconfirmed = redis.NewCmd(ctx, c.Args()...), c.Err()
 			_ = s.cluster.Process(ctx, c)
-			c.decode()
-			c.doubt(cause)
-		} else if cause != nil {
-			s.cluster.ReloadState(ctx)
 		}
 	}
 }
@@ -83,17 +77,6 @@ func (s *session) sendAndWait(ctx context.Context, server redis.Cmdable, calls [
 		err = fmt.Errorf("%w: %d of %d in %v", store.ErrNotReplicated, reached, s.cfg.Replicas, s.cfg.ReplicaTimeout)
 	}
 	for _, c := range calls {
-		if c.decode(); err != nil {
-			c.doubt(err)
-		}
-	}
-}
-
-// doubt fails the ops that hold, since the replicas have not confirmed them.
-func (c *call) doubt(err error) {
-	for _, op := range c.ops {
-		if op.Err == nil && op.Status == store.Held {
-			op.Err = err
-		}
+		c.unconfirmed = err
 	}
 }
