@@ -40,7 +40,7 @@ func openBaton(w workload, server endpoint) (lockFunc, error) {
 }
 
 func newBatonClient(w workload, server endpoint) (*client.Client, error) {
-	if w.Server == mariaDB {
+	if server.DSN != "" {
 		db, err := server.sql(w.Workers)
 		if err != nil {
 			return nil, err

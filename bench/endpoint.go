@@ -18,6 +18,8 @@ const (
 	redisServer  serverKind = ""
 	redisCluster serverKind = "Redis Cluster"
 	mariaDB      serverKind = "MariaDB"
+	// mariaDBUnsynced does not wait for the disk, so a crash can lose a lock.
+	mariaDBUnsynced serverKind = "MariaDB with unsynced commits"
 )
 
 // An endpoint says how to reach a running server.

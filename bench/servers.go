@@ -20,8 +20,12 @@ func (k serverKind) start() (endpoint, io.Closer, error) {
 			e.Addrs = append(e.Addrs, node.Addr())
 		}
 		return e, cluster, nil
-	case mariaDB:
-		server, err := testenv.StartMySQL()
+	case mariaDB, mariaDBUnsynced:
+		flush := "--innodb-flush-log-at-trx-commit=1" // the server's own default
+		if k == mariaDBUnsynced {
+			flush = "--innodb-flush-log-at-trx-commit=0"
+		}
+		server, err := testenv.StartMySQL(flush)
 		if err != nil {
 			return endpoint{}, nil, err
 		}

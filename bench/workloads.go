@@ -105,6 +105,10 @@ var workloads = []workload{
 		peers: polling("insert"), rival: "insert-100ms",
 		targets: []target{rate.times(atLeast, 3)},
 	},
+	{
+		Name: "mysql-unsynced", Procs: 4, Workers: 16, Keys: 1, Server: mariaDBUnsynced,
+		peers: polling("insert"), rival: "insert-100ms",
+	},
 }
 
 // scaleChecks measure Baton alone, once, in this process and with no added delay.
