@@ -82,8 +82,8 @@ func TestCluster(t *testing.T) {
 }
 
 func testConnections(t *testing.T, c *testenv.Cluster) {
-	// For each primary a client has at most 8 batches and 8 renewals in flight.
-	const most = 3*(8+8) + 6 + 1
+	// Batches for each primary, renewals, the driver's look at each node, and the subscription.
+	const most = 3*8 + 16 + 6 + 1
 	network := testenv.NewProxy(t)
 	holder, waiter := newUser(t, c.Client()), newUser(t, c.ClientVia(network))
 	for _, keys := range []int{10, 500} {

@@ -24,8 +24,11 @@ func TestClusterFailoverKeepsHolderAndWaiters(t *testing.T) {
 		l.unharmed()
 	})
 	t.Run("graceful with replicas", func(t *testing.T) {
+		// A primary that has just been demoted may take seconds to confirm anything.
+		s.replicate(t, "b")
 		l := newLine(t, "b", s.connect, client.WithReplicas(1, 3*time.Second))
 		require.NoError(t, c.Failover(keyOf("b")))
+		s.replicate(t, "b")
 		l.unharmed()
 	})
 	// The outage outlasts a waiting ticket, so the waiters may change places.
