@@ -140,8 +140,8 @@ func (r *Rider) leave(now time.Time) {
 func (r *Rider) lose(cause error) {
 	if r.state == holding {
 		r.state = lapsed
-		r.party.engine.pool.Stop(&r.lease)
 		r.observer.Lost(cause)
+		r.party.engine.pool.Stop(&r.lease) // last, or a Check meanwhile would find nothing to wait for
 	}
 }
 
