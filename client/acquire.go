@@ -42,9 +42,14 @@ type attempt struct {
 func (c *Client) acquire(ctx context.Context, claims []Claim, opts []LockOption, forWork bool) (*Lease, error) {
 	settings, optsErr := c.defaults.with(opts)
 	claims, claimsErr := normalize(claims, settings.label)
-	l := &Lease{client: c, settings: settings, holds: make([]*hold, len(claims)), wake: wakes.Get().(chan struct{})}
+	l := &Lease{client: c, settings: settings, wake: wakes.Get().(chan struct{})}
+	l.holds = slices.Grow(l.oneHold[:0], len(claims))[:len(claims)]
 	defer wakes.Put(l.wake)
+	l.mu = &l.ownMu
 	l.outer, _ = FromContext(ctx)
+	if l.outer != nil {
+		l.mu = l.outer.mu
+	}
 	a := attempt{Lease: l, caller: ctx, claims: claims, began: time.Now()}
 	subject := a.subject()
 	l.flow.Begin(ctx, c.events, subject, a.began)
@@ -114,8 +119,8 @@ func (a *attempt) run() error {
 func (a *attempt) reenter() ([]int, error) {
 	todo := make([]int, 0, len(a.claims))
 	if a.outer != nil {
-		a.client.mu.Lock()
-		defer a.client.mu.Unlock()
+		a.mu.Lock()
+		defer a.mu.Unlock()
 	}
 	for i := range a.claims {
 		c := &a.claims[i]
@@ -155,18 +160,17 @@ func (a *attempt) ask(run []int, tryOnly bool) error {
 	for _, i := range run {
 		requests = append(requests, a.request(i, tryOnly))
 	}
-	a.client.mu.Lock()
+	a.mu.Lock()
 	a.unanswered = len(run)
 	for n, i := range run {
 		requests[n].Persistent = a.queued && a.claims[i].waits() // it has waited, so it waits an outage out
 	}
-	a.client.mu.Unlock()
+	a.mu.Unlock()
 	now := a.began
 	if len(a.claims) > 1 || a.withdrawals != nil {
 		now = time.Now()
 	}
-	inline := a.caller.Done() == nil && a.limit == nil // nothing could interrupt it
-	a.client.engine.Join(requests, now, inline)
+	a.client.engine.Join(requests, now)
 	return nil
 }
 
@@ -185,9 +189,9 @@ func (a *attempt) await(run []int, patience <-chan time.Time) error {
 		case <-a.limit:
 			return a.timeout(run[min(a.heldOf(run), len(run)-1)])
 		}
-		a.client.mu.Lock()
+		a.mu.Lock()
 		unanswered, cause := a.unanswered, a.cause
-		a.client.mu.Unlock()
+		a.mu.Unlock()
 		if unanswered == 0 || cause != nil {
 			return cause
 		}
@@ -196,8 +200,8 @@ func (a *attempt) await(run []int, patience <-chan time.Time) error {
 
 // heldOf returns how many of the first claims at run are held.
 func (a *attempt) heldOf(run []int) int {
-	a.client.mu.Lock()
-	defer a.client.mu.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	if n := slices.IndexFunc(run, func(i int) bool { return a.holds[i].fence == 0 }); n >= 0 {
 		return n
 	}
@@ -206,7 +210,8 @@ func (a *attempt) heldOf(run []int) int {
 
 func (a *attempt) request(i int, tryOnly bool) queue.Request {
 	c, s, claim := a.client, a.settings, &a.claims[i]
-	h := &hold{client: c, name: claim.Name, first: a.Lease, claim: *claim, leases: []*Lease{a.Lease}}
+	h := &hold{name: claim.Name, first: a.Lease, mode: claim.Mode, permits: int32(claim.Permits), size: int32(claim.Size), waits: claim.waits()}
+	h.leases = append(h.oneLease[:0], a.Lease)
 	a.holds[i] = h
 	q := queue.Request{
 		Rider: &h.rider, Observer: h, Name: claim.Name, Kind: store.Acquire, Terms: s.terms, Window: s.window, Depth: s.depth,
@@ -243,22 +248,22 @@ func (a *attempt) timeout(i int) error {
 
 // lostAName reports whether it got a name and lost it again.
 func (a *attempt) lostAName() bool {
-	a.client.mu.Lock()
-	defer a.client.mu.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	return slices.ContainsFunc(a.holds, func(h *hold) bool { return h != nil && h.lost })
 }
 
 // lossSoFar is the cause if a name was refused or lost during the acquire.
 func (a *attempt) lossSoFar() error {
-	a.client.mu.Lock()
-	defer a.client.mu.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	return a.cause
 }
 
 // withdraw gives up the holds at indexes, held or not.
 func (a *attempt) withdraw(indexes []int) {
 	var riders []*queue.Rider
-	a.client.mu.Lock()
+	a.mu.Lock()
 	for _, i := range indexes {
 		if h := a.holds[i]; h != nil && !h.answered {
 			a.unanswered--
@@ -269,7 +274,7 @@ func (a *attempt) withdraw(indexes []int) {
 	if len(indexes) == len(a.holds) {
 		a.cause, a.limited = nil, false
 	}
-	a.client.mu.Unlock()
+	a.mu.Unlock()
 	a.signal() // what is left may all be answered
 	a.withdrawals = append(a.withdrawals, a.client.engine.Withdraw(riders))
 }

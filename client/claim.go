@@ -72,7 +72,7 @@ type Claim struct {
 	Keep time.Duration
 }
 
-func (c *Claim) exclusive() bool { return modes[c.Mode].store == store.Exclusive }
+func (m Mode) exclusive() bool { return modes[m].store == store.Exclusive }
 
 func checkName(name string) error {
 	if name == "" {
@@ -91,7 +91,7 @@ func (c *Claim) check() error {
 		return invalid("the size is %d, outside 1 to %d", c.Size, maxSize)
 	case c.Mode == Permits && (c.Permits < 1 || c.Permits > c.Size):
 		return invalid("%d permits were asked for, outside 1 to the size %d", c.Permits, c.Size)
-	case c.Force && !c.exclusive():
+	case c.Force && !c.Mode.exclusive():
 		return invalid("a %v claim cannot be forced", c.Mode)
 	}
 	return cmp.Or(checkName(c.Name), checkLength("content", c.Content, maxContent), checkDuration("time to keep", c.Keep, 0))

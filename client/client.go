@@ -21,7 +21,7 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -48,12 +48,8 @@ type Client struct {
 	events   *hooks.Stream
 	// losses finishes lost leases, away from the timers that found them lost.
 	losses *serial.Queue[*Lease]
-
-	// mu guards the state of every Lease and hold. The engine calls in with its
-	// own mutex held, so nothing calls the engine under this one.
-	mu sync.Mutex
-	// orderedUntil is when several names may be taken together again.
-	orderedUntil time.Time
+	// orderedUntil, unless nil, is when several names may be taken together again.
+	orderedUntil atomic.Pointer[time.Time]
 }
 
 // New returns a client over any go-redis client but a Ring. It does not wait for

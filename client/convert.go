@@ -27,31 +27,31 @@ func (l *Lease) convert(to Mode, change func(*hold) (fence int64, err error)) er
 	if err := l.notHeld(); err != nil {
 		return err
 	}
-	c, h := l.client, l.holds[0]
-	c.mu.Lock()
+	h := l.holds[0]
+	l.mu.Lock()
 	var err error
-	switch from := h.claim; {
+	switch from := h.mode; {
 	case len(l.holds) > 1:
 		err = invalid("a lease on several names cannot change its mode")
-	case to == Read && !from.exclusive(), to == Write && from.Mode != Read:
-		err = invalid("a %v lease cannot become a %v lease", from.Mode, to)
+	case to == Read && !from.exclusive(), to == Write && from != Read:
+		err = invalid("a %v lease cannot become a %v lease", from, to)
 	case len(h.leases) > 1:
 		err = fmt.Errorf("%w: a re-entered lock cannot change its mode", ErrReentry)
 	case h.converting:
 		err = fmt.Errorf("%w: its mode is being changed", ErrBusy)
 	default:
-		h.converting, h.claim.Mode = true, Read
+		h.converting, h.mode = true, Read
 	}
-	c.mu.Unlock()
+	l.mu.Unlock()
 	if err != nil {
 		return l.named(err)
 	}
 	fence, err := change(h)
-	c.mu.Lock()
+	l.mu.Lock()
 	if h.converting = false; err == nil {
-		h.claim.Mode, h.fence = to, max(h.fence, fence)
+		h.mode, h.fence = to, max(h.fence, fence)
 	}
-	c.mu.Unlock()
+	l.mu.Unlock()
 	if ended := l.notHeld(); ended != nil {
 		return ended
 	}

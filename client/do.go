@@ -35,9 +35,9 @@ func (c *Client) Do(ctx context.Context, name string, fn func(context.Context) e
 
 // finish unlocks after Do's function, which may have done so itself.
 func (l *Lease) finish(ctx context.Context) error {
-	l.client.mu.Lock()
+	l.mu.Lock()
 	state, cause := l.state, l.cause
-	l.client.mu.Unlock()
+	l.mu.Unlock()
 	if state == unlocked {
 		return cause
 	}

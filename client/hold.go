@@ -13,14 +13,16 @@ import (
 // hold is one name, asked for or held, and the leases that share it by
 // re-entry. It is its rider's queue.Observer.
 type hold struct {
-	client *Client
-	name   string
-	first  *Lease // whose acquire asked for it
-	rider  queue.Rider
+	name  string
+	first *Lease // whose acquire asked for it
+	rider queue.Rider
 
-	// Client.mu guards the rest.
-	claim  Claim
-	leases []*Lease // the live ones
+	// The mutex of its leases guards the rest.
+	mode          Mode
+	permits, size int32
+	waits         bool
+	leases        []*Lease // the live ones
+	oneLease      [1]*Lease
 	// fence is 0 until it is held.
 	fence int64
 	// answered says that it was granted or refused.
@@ -32,8 +34,8 @@ type hold struct {
 
 // Queued emits an acquire's one Wait event.
 func (h *hold) Queued(holder string) {
-	h.client.mu.Lock()
-	defer h.client.mu.Unlock()
+	h.first.mu.Lock()
+	defer h.first.mu.Unlock()
 	for _, l := range h.leases {
 		if l.flow.Link(holder); !l.queued {
 			l.queued = true
@@ -46,12 +48,12 @@ func (h *hold) Entered(fence int64) { h.answer(fence, nil) }
 func (h *hold) Failed(err error)    { h.answer(0, err) }
 
 func (h *hold) answer(fence int64, err error) {
-	h.client.mu.Lock()
-	defer h.client.mu.Unlock()
+	h.first.mu.Lock()
+	defer h.first.mu.Unlock()
 	h.fence, h.answered = fence, true
 	for _, l := range h.leases {
 		// A claim that may wait is busy only when it was tried with others first.
-		if l.unanswered--; err != nil && (!errors.Is(err, ErrBusy) || !h.claim.waits()) {
+		if l.unanswered--; err != nil && (!errors.Is(err, ErrBusy) || !h.waits) {
 			l.lose(named(h.name, l.settings.label, err))
 		} else if l.unanswered == 0 {
 			l.signal()
@@ -60,8 +62,8 @@ func (h *hold) answer(fence int64, err error) {
 }
 
 func (h *hold) Lost(cause error) {
-	h.client.mu.Lock()
-	defer h.client.mu.Unlock()
+	h.first.mu.Lock()
+	defer h.first.mu.Unlock()
 	if h.lost = true; errors.Is(cause, ErrRenewLimit) {
 		h.reachLimit() // in case this overtook LimitReached
 	}
@@ -71,8 +73,8 @@ func (h *hold) Lost(cause error) {
 }
 
 func (h *hold) Renewed() {
-	h.client.mu.Lock()
-	defer h.client.mu.Unlock()
+	h.first.mu.Lock()
+	defer h.first.mu.Unlock()
 	for _, l := range h.leases {
 		// A lease is renewed once for each time that all its names are.
 		if l.state == held {
@@ -84,8 +86,8 @@ func (h *hold) Renewed() {
 }
 
 func (h *hold) LimitReached() {
-	h.client.mu.Lock()
-	defer h.client.mu.Unlock()
+	h.first.mu.Lock()
+	defer h.first.mu.Unlock()
 	h.reachLimit()
 }
 
@@ -100,19 +102,18 @@ func (h *hold) reachLimit() {
 
 // reenter adds l to a hold that an outer lease has, for the claim c.
 func (h *hold) reenter(l *Lease, c *Claim) error {
-	has := &h.claim
 	switch depth := l.settings.depth; {
 	case depth == 0:
 		return fmt.Errorf("%w: the context comes from a lease on it, and there is no WithReentry", ErrReentry)
 	case len(h.leases) >= depth:
 		return fmt.Errorf("%w: it is at depth %d", ErrReentry, depth)
-	case has.Mode == Permits && c.Mode == Permits && has.Size != c.Size:
-		return invalid("size %d disagrees with the live size %d", c.Size, has.Size)
-	case has.exclusive() && c.Mode != Vacant, has.Mode == c.Mode && c.Permits <= has.Permits:
+	case h.mode == Permits && c.Mode == Permits && int(h.size) != c.Size:
+		return invalid("size %d disagrees with the live size %d", c.Size, h.size)
+	case h.mode.exclusive() && c.Mode != Vacant, h.mode == c.Mode && c.Permits <= int(h.permits):
 		h.leases = append(h.leases, l)
 		return nil
 	default:
-		return fmt.Errorf("%w: the context's %v lease does not cover this %v claim", ErrReentry, has.Mode, c.Mode)
+		return fmt.Errorf("%w: the context's %v lease does not cover this %v claim", ErrReentry, h.mode, c.Mode)
 	}
 }
 

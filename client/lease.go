@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/batonlock/baton/hooks"
@@ -29,16 +30,22 @@ type Lease struct {
 	// These do not change once the caller has the lease.
 	client   *Client
 	settings *settings
-	outer    *Lease  // of the caller's context
-	holds    []*hold // sorted by name
-	keeps    []time.Duration
+	outer    *Lease   // of the caller's context
+	holds    []*hold  // sorted by name
+	oneHold  [1]*hold // spares the usual lease an allocation
+	keeps    []keep
 	ctx      leaseContext
 	cancel   context.CancelCauseFunc
 	// work is the context of Do's function, which also ends with the caller's.
 	work       context.Context
 	cancelWork context.CancelCauseFunc
 
-	// Client.mu guards the rest. The flow's first and last events are emitted
+	// mu is ownMu, or the outer lease's, with which it may share holds. The engine
+	// calls in with its own mutex held, so nothing calls the engine under this one.
+	mu    *sync.Mutex
+	ownMu sync.Mutex
+
+	// mu guards the rest. The flow's first and last events are emitted
 	// without it, when the state lets nobody else emit.
 	flow  hooks.Flow
 	state leaseState
@@ -54,6 +61,12 @@ type Lease struct {
 	limited    bool
 }
 
+// keep is a Claim.Keep that Lease.Keep has yet to start.
+type keep struct {
+	rider *queue.Rider
+	time  time.Duration
+}
+
 // open ends the acquire and starts the hold.
 func (l *Lease) open(claims []Claim, forWork bool) {
 	c, now := l.client, time.Now()
@@ -63,8 +76,7 @@ func (l *Lease) open(claims []Claim, forWork bool) {
 			c.engine.Keep(&h.rider, now.Add(l.settings.minHold))
 		}
 		if claims[i].Keep > 0 {
-			l.keeps = append(l.keeps, make([]time.Duration, i+1-len(l.keeps))...)
-			l.keeps[i] = claims[i].Keep
+			l.keeps = append(l.keeps, keep{&h.rider, claims[i].Keep})
 		}
 		if len(claims) > 1 && h.first == l {
 			own = append(own, &h.rider)
@@ -81,8 +93,8 @@ func (l *Lease) open(claims []Claim, forWork bool) {
 		work.Context, l.cancelWork = context.WithCancelCause(l.flow.Context())
 		l.work = work
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.state, l.wake = held, nil; l.limited {
 		l.emitLimit()
 	}
@@ -140,10 +152,10 @@ func (l *Lease) lose(cause error) {
 // finishLoss lets the lease's other names run out, since its work may still be
 // running, and emits the loss.
 func (l *Lease) finishLoss() {
-	l.client.mu.Lock()
+	l.mu.Lock()
 	e := l.complete(hooks.Event{Kind: hooks.Lost, Time: l.lostAt, Outcome: lossOutcome(l.cause), Err: l.cause})
 	orphans := l.orphans
-	l.client.mu.Unlock()
+	l.mu.Unlock()
 	l.client.engine.RunOut(orphans)
 	l.flow.Emit(e)
 }
@@ -170,8 +182,8 @@ func (l *Lease) Fence() int64 { return l.FenceOf(l.holds[0].name) }
 
 // FenceOf is the fence of one of the lease's names, and 0 for any other.
 func (l *Lease) FenceOf(name string) int64 {
-	l.client.mu.Lock()
-	defer l.client.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if h := l.holdOf(name); h != nil {
 		return h.fence
 	}
@@ -200,8 +212,8 @@ func (l *Lease) Expiry() time.Time {
 // notHeld is nil while the lease is held, and otherwise ErrNotHeld with its cause.
 func (l *Lease) notHeld() error {
 	l.check()
-	l.client.mu.Lock()
-	defer l.client.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.state == held {
 		return nil
 	}

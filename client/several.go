@@ -65,7 +65,9 @@ func (a *attempt) takeRun(run []int) (int, error) {
 	taken := a.heldOf(run)
 	if taken < len(run) {
 		a.withdraw(run[taken:])
-		a.client.keepToOrder(false)
+		if a.client.keepsToOrder(a.began) {
+			a.client.keepToOrder()
+		}
 	}
 	return taken, nil
 }
@@ -76,9 +78,7 @@ func (a *attempt) mayTakeTogether(todo []int) bool {
 		slices.ContainsFunc(todo, func(i int) bool { return !a.claims[i].waits() }) {
 		return false
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return a.began.After(c.orderedUntil)
+	return !c.keepsToOrder(a.began)
 }
 
 // takeTogether returns how many of the first claims at todo it holds.
@@ -94,16 +94,16 @@ func (a *attempt) takeTogether(todo []int) (int, error) {
 	}
 	kept := min(a.heldOf(todo)+1, len(todo))
 	a.withdraw(todo[kept:])
-	a.client.keepToOrder(true)
+	a.client.keepToOrder()
 	return kept, a.await(todo[:kept], nil)
 }
 
-// keepToOrder prolongs the time in which the client takes names only in order,
-// or with start begins one.
-func (c *Client) keepToOrder(start bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if now := time.Now(); start || now.Before(c.orderedUntil) {
-		c.orderedUntil = now.Add(orderedLull)
-	}
+func (c *Client) keepsToOrder(now time.Time) bool {
+	until := c.orderedUntil.Load()
+	return until != nil && now.Before(*until)
+}
+
+func (c *Client) keepToOrder() {
+	until := time.Now().Add(orderedLull)
+	c.orderedUntil.Store(&until)
 }

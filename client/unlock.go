@@ -25,7 +25,7 @@ func (l *Lease) Unlock(ctx context.Context) error {
 	c := l.client
 	l.check()
 	now := time.Now()
-	c.mu.Lock()
+	l.mu.Lock()
 	was := l.state
 	if was == held {
 		l.end(unlocked, errUnlocked)
@@ -33,13 +33,12 @@ func (l *Lease) Unlock(ctx context.Context) error {
 	riders, cause := l.orphans, l.cause
 	l.state, l.orphans = unlocked, nil
 	last := l.complete(hooks.Event{Kind: hooks.Release, Time: now, Outcome: hooks.Released})
-	c.mu.Unlock()
+	l.mu.Unlock()
 	if was == unlocked && riders == nil {
 		return l.notHeldFor(cause)
 	}
 
-	inline := ctx.Done() == nil && was == held
-	err := l.await(ctx, c.engine.Unlock(riders, now, inline), was == lost)
+	err := l.await(ctx, c.engine.Unlock(riders, now), was == lost)
 	switch {
 	case cause != nil && !errors.Is(cause, ErrClosed):
 		return l.notHeldFor(cause)
@@ -48,9 +47,9 @@ func (l *Lease) Unlock(ctx context.Context) error {
 		err = l.notHeldFor(last.Err)
 	case err != nil:
 		last.Err = err
-		c.mu.Lock()
+		l.mu.Lock()
 		l.orphans = riders // the caller may try again
-		c.mu.Unlock()
+		l.mu.Unlock()
 	}
 	if was == held {
 		l.flow.Emit(last)
@@ -79,10 +78,8 @@ func (l *Lease) await(ctx context.Context, receipt *queue.Receipt, hurried bool)
 // from now, in spite of Unlock.
 func (l *Lease) Keep() {
 	now := time.Now()
-	for i, keep := range l.keeps {
-		if keep > 0 {
-			l.client.engine.Keep(&l.holds[i].rider, now.Add(keep))
-		}
+	for _, k := range l.keeps {
+		l.client.engine.Keep(k.rider, now.Add(k.time))
 	}
 }
 
@@ -91,19 +88,19 @@ func (l *Lease) Keep() {
 func (l *Lease) Detach() error {
 	c := l.client
 	l.check()
-	c.mu.Lock()
+	l.mu.Lock()
 	if l.state != held {
-		defer c.mu.Unlock()
+		defer l.mu.Unlock()
 		return l.notHeldFor(l.cause)
 	}
 	if slices.ContainsFunc(l.holds, func(h *hold) bool { return h.first.settings.owner == "" }) {
-		c.mu.Unlock()
+		l.mu.Unlock()
 		return l.named(invalid("only a lock taken WithOwner can be detached"))
 	}
 	l.end(unlocked, errUnlocked)
 	riders, last := l.orphans, l.complete(hooks.Event{Kind: hooks.Release, Time: time.Now(), Outcome: hooks.Released})
 	l.orphans = nil
-	c.mu.Unlock()
+	l.mu.Unlock()
 	c.engine.Detach(riders)
 	l.flow.Emit(last)
 	return nil

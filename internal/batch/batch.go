@@ -55,26 +55,6 @@ func (b *Batcher[T]) Add(items []T) {
 	}
 }
 
-// Send is Add for one item and a caller who can afford to block. If the shard
-// is idle, the caller sends it, which saves two goroutine switches.
-func (b *Batcher[T]) Send(item T) {
-	items := []T{item}
-	b.mu.Lock()
-	s := b.shard(item)
-	if s.senders > 0 || s.crowded {
-		b.mu.Unlock()
-		b.Add(items)
-		return
-	}
-	s.senders++
-	b.mu.Unlock()
-	b.send(items)
-	b.mu.Lock()
-	s.senders--
-	b.summon(s)
-	b.mu.Unlock()
-}
-
 // Close lets each sender end when it has nothing to send.
 func (b *Batcher[T]) Close() { close(b.closed) }
 

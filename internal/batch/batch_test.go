@@ -85,12 +85,6 @@ func TestALoneItemGoesOutAtOnce(t *testing.T) {
 		l.Add(items("", 0, 1))
 		assert.Len(t, l.sent(), 1)
 		assert.Zero(t, time.Since(began), "Add must not block")
-
-		time.Sleep(time.Minute)
-		began = time.Now()
-		l.Send(item{id: 1})
-		assert.Equal(t, time.Second, time.Since(began), "the caller sends it")
-		l.assertSentOnce(t, items("", 0, 2))
 	})
 }
 
@@ -151,13 +145,14 @@ func TestAStalledShardDelaysNoOther(t *testing.T) {
 	})
 }
 
-func TestACallerWhoStallsInSendDelaysNobody(t *testing.T) {
+func TestAStalledBatchDelaysNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLink(t, func(first item) time.Duration { return time.Duration(1-first.id) * time.Hour })
 		defer l.finish()
-		go l.Send(item{id: 0})
+		l.Add(items("", 0, 1))
 		synctest.Wait()
-		l.Send(item{id: 1})
+		l.Add([]item{{id: 1}})
+		synctest.Wait()
 		l.assertSentOnce(t, items("", 0, 2))
 	})
 }
@@ -174,11 +169,7 @@ func TestEveryItemIsSentOnceEvenAcrossClose(t *testing.T) {
 					if it.id == each/2 {
 						l.Close()
 					}
-					if it.id%2 == 0 {
-						l.Send(it)
-					} else {
-						l.Add(mine[i : i+1])
-					}
+					l.Add(mine[i : i+1])
 					time.Sleep(time.Duration(it.id%7) * 100 * time.Microsecond)
 				}
 			})

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/batonlock/baton/store"
@@ -19,6 +20,8 @@ type call struct {
 	done chan struct{}
 }
 
+var spareCalls = sync.Pool{New: func() any { return new(call) }}
+
 func (c *call) releases() bool { return c.Kind == store.Release || c.Kind == store.Disown }
 
 // outcome is the error of a call that should have confirmed a hold.
@@ -35,7 +38,8 @@ func (c *call) outcome() error {
 }
 
 func (t *ticket) newCall(kind store.Kind, ttl time.Duration) *call {
-	c := &call{ticket: t, Op: store.Op{Kind: kind, Name: t.party.line.name, Ticket: t.id, TTL: ttl, Known: t.number}}
+	c := spareCalls.Get().(*call)
+	*c = call{ticket: t, Op: store.Op{Kind: kind, Name: t.party.line.name, Ticket: t.id, TTL: ttl, Known: t.number}}
 	if !c.releases() {
 		t.asking++
 	}
@@ -47,6 +51,17 @@ func (t *ticket) post(kind store.Kind, ttl time.Duration) *call {
 	c, e := t.newCall(kind, ttl), t.party.engine
 	e.outbox = append(e.outbox, c)
 	return c
+}
+
+// send is the batcher's way to the server.
+func (e *Engine) send(calls []*call) {
+	e.exchange(context.Background(), calls)
+	for _, c := range calls {
+		if c.done == nil { // nobody else has it
+			*c = call{}
+			spareCalls.Put(c)
+		}
+	}
 }
 
 // exchange sends the calls that still matter, and applies their replies.

@@ -82,8 +82,7 @@ func New(st store.Store, cfg Config) (*Engine, error) {
 	if e.session, err = st.Open(e.cfg.Store); err != nil {
 		return nil, err
 	}
-	e.batcher = batch.New(func(c *call) string { return e.session.Shard(c.Name) },
-		func(calls []*call) { e.exchange(context.Background(), calls) })
+	e.batcher = batch.New(func(c *call) string { return e.session.Shard(c.Name) }, e.send)
 	e.pool = watchdog.New(e.renew)
 	// Alarms leave their requests in the outbox, to go out together afterwards.
 	e.clock = alarm.NewClock(func() {
@@ -104,19 +103,6 @@ func (e *Engine) flushAndUnlock() {
 		e.outbox = e.outbox[:0]
 	}
 	e.mu.Unlock()
-}
-
-// sendAndUnlock is flushAndUnlock that, with inline, may send a lone request
-// itself and wait for the reply.
-func (e *Engine) sendAndUnlock(inline bool) {
-	if !inline || len(e.outbox) != 1 {
-		e.flushAndUnlock()
-		return
-	}
-	c := e.outbox[0]
-	e.outbox[0], e.outbox = nil, e.outbox[:0]
-	e.mu.Unlock()
-	e.batcher.Send(c)
 }
 
 func (e *Engine) newTicketID() string {

@@ -62,11 +62,10 @@ type Rider struct {
 	reads bool
 }
 
-// Join starts the requests, which go to the server together. With inline the
-// caller may be kept until the server answers, however long that takes.
-func (e *Engine) Join(requests []Request, now time.Time, inline bool) {
+// Join starts the requests, which go to the server together.
+func (e *Engine) Join(requests []Request, now time.Time) {
 	e.mu.Lock()
-	defer e.sendAndUnlock(inline && len(e.outbox) == 0)
+	defer e.flushAndUnlock()
 	for i := range requests {
 		q := &requests[i]
 		r := q.Rider
@@ -79,11 +78,11 @@ func (e *Engine) Join(requests []Request, now time.Time, inline bool) {
 	}
 }
 
-// Unlock takes out riders that have done their work; inline is as for Join. One
-// that is in charge of an owner's hold releases it for all.
-func (e *Engine) Unlock(riders []*Rider, now time.Time, inline bool) *Receipt {
+// Unlock takes out riders that have done their work. One that is in charge
+// of an owner's hold releases it for all.
+func (e *Engine) Unlock(riders []*Rider, now time.Time) *Receipt {
 	e.mu.Lock()
-	defer e.sendAndUnlock(inline && len(e.outbox) == 0)
+	defer e.flushAndUnlock()
 	for _, r := range riders {
 		if r.state == holding {
 			r.ticket.unlocked = true

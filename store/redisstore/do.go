@@ -132,39 +132,6 @@ func queue(ctx context.Context, pipe redis.Pipeliner, calls []*call) redis.Pipel
 	return pipe
 }
 
-func (s *session) args(c *call) []any {
-	args := append(make([]any, 0, 4+5*len(c.ops)), "evalsha", hashArg, len(c.ops)+1)
-	if c.withSource {
-		args[0], args[1] = "eval", sourceArg
-	}
-	for _, op := range c.ops {
-		args = append(args, s.key(op.Name))
-	}
-	switch c.tag {
-	case noMark:
-		args[2] = len(c.ops)
-	case 0:
-		args = append(args, s.firstMark)
-	default:
-		args = append(args, s.mark(c.tag))
-	}
-	for _, op := range c.ops {
-		kind, last := kindArgs[op.Kind], any(nil)
-		switch {
-		case op.After != "":
-			kind, last = "follow", op.After+string(encodeRequest(op.Request))
-		case op.Request != nil:
-			last = encodeRequest(op.Request)
-		case op.Kind == store.Evict:
-			last = fmt.Sprint(op.Known, " ", op.Reason)
-		default:
-			last = op.Known
-		}
-		args = append(args, kind, op.Ticket, millis(op.TTL), last)
-	}
-	return args
-}
-
 func (c *call) decode() {
 	replies, err := c.Slice()
 	if err != nil && redis.HasErrorPrefix(err, "CROSSSLOT") {

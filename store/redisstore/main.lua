@@ -1,11 +1,13 @@
 -- Runs a batch of operations. Each is safe to run twice; store/op.go says what
 -- they mean.
 --
--- KEYS: one lock key for each operation, then the fence mark. The mark is left
---       out while its slot migrates; nothing is granted without it.
--- ARGV: four for each operation: kind, ticket id, milliseconds, and a request
---       (record.go), a grant number, for evict "<number> <reason>", or for
---       follow (an acquire that has an After) that ticket and the request.
+-- KEYS: the fence mark, then one lock key for each operation. While a slot
+--       migrates, one lock key comes alone; nothing is granted without the mark.
+-- ARGV: a ticket id for each operation. Before the first, and wherever they
+--       change, come three more: the kind, milliseconds, and a request
+--       (record.go) or the number that the caller knows. For evict the last is
+--       "<number> <reason>"; for follow (an acquire with an After), that ticket
+--       and the request.
 -- Reply: one value for each operation: an error; a new grant's number; 0 for
 --       done; or {status, ...} as ops.lua lists.
 --
@@ -14,8 +16,7 @@
 -- the general code only when an operation needs it.
 
 local call, format = redis.call, string.format
-local count = #ARGV / 4
-local mark = KEYS[count + 1]
+local mark = KEYS[2] and KEYS[1]
 local micros, issued, marked
 
 -- Read once, so that every operation of a batch sees one time.
@@ -45,10 +46,10 @@ local function run(key, kind, id, ms, arg)
   if not mark then
     -- Refused before any write, since a script that fails is not rolled back.
     if kind == 'try' or kind == 'seize' or kind == 'upgrade' then error('TRYAGAIN the slot of this lock is migrating', 0) end
-  elseif (kind == 'acquire' or kind == 'try') and call('EXISTS', key) == 0 then
+  elseif (kind == 'acquire' or kind == 'try') and (issued or call('EXISTS', key) == 0) then
+    -- Only a batch's first number costs a command, so only that one is worth a look.
     local number = nextNumber()
-    call('SET', key, id .. format('%016d', number) .. arg, 'PX', ms)
-    return number
+    if call('SET', key, id .. format('%016d', number) .. arg, 'NX', 'PX', ms) then return number end
   end
   -- MGET, unlike GET, gives nil for a hash.
   local lone = call('MGET', key)[1]
@@ -66,12 +67,13 @@ local function run(key, kind, id, ms, arg)
   return general(key, lone, kind, id, tonumber(ms), arg)
 end
 
-local replies = {}
-for i = 1, count do
-  local a = i * 4
-  local ok, reply = pcall(run, KEYS[i], ARGV[a - 3], ARGV[a - 2], ARGV[a - 1], ARGV[a])
+local replies, a, kind, ms, arg = {}, 0
+for i = mark and 2 or 1, #KEYS do
+  a = a + 1
+  if #ARGV[a] ~= TICKET_LEN then kind, ms, arg, a = ARGV[a], ARGV[a + 1], ARGV[a + 2], a + 3 end
+  local ok, reply = pcall(run, KEYS[i], kind, ARGV[a], ms, arg)
   if not ok then reply = {err = type(reply) == 'table' and reply.err or tostring(reply)} end
-  replies[i] = reply
+  replies[#replies + 1] = reply
 end
 if issued and issued ~= marked then call('SET', mark, format('%d', issued)) end
 return replies

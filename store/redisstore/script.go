@@ -49,7 +49,7 @@ var constants = map[string]any{
 	"NONE":            "'" + noTicket + "'",
 	"WAITING":         "'" + strings.Repeat("0", 16) + "'", // a waiter's number
 
-	"CLIENT": field{0, store.ClientLen}, "LEADER": field{0, store.TicketLen}, "FOLLOWER_AT": store.TicketLen + 1,
+	"TICKET_LEN": store.TicketLen, "CLIENT": field{0, store.ClientLen}, "LEADER": field{0, store.TicketLen}, "FOLLOWER_AT": store.TicketLen + 1,
 	"LONE_ID": loneID, "LONE_NUMBER": loneNumber, "LONE_REQUEST_AT": loneNumber.to + 1,
 	"HEAD": headerHead, "FIRST": headerFirst, "TAIL": headerTail, "HOLDERS_MODE": headerMode, "COUNTS_AT": headerMode.to + 1,
 	"PREV": ticketPrev, "NEXT": ticketNext, "EXPIRY": ticketExpiry, "NUMBER": ticketNumber,
