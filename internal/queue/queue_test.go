@@ -143,7 +143,7 @@ func TestUnlockSurvivesNoScriptAndThenALostReply(t *testing.T) {
 	server, _, b, proxy := start(t)
 	l := b.must(b.Lock(t.Context(), "k"))
 	require.NoError(t, server.Client().ScriptFlush(t.Context()).Err())
-	trap := proxy.LoseReply(faultproxy.Contains("local function build"))
+	trap := proxy.LoseReply(faultproxy.Contains("local function"))
 	require.NoError(t, l.Unlock(t.Context()))
 	receive(t, trap.Sprung())
 }

@@ -98,7 +98,6 @@ func TestFormatV1QueueOpens(t *testing.T) {
 	rdb, c := v1Setup(t)
 	ctx := t.Context()
 	require.NoError(t, rdb.HSet(ctx, v1Key, v1Queue).Err())
-	require.NoError(t, rdb.Set(ctx, v1Mark, "8000000000000000", 0).Err())
 	assert.Equal(t, client.LockInfo{
 		Name: v1Name,
 		Holders: []client.TicketInfo{
@@ -111,6 +110,7 @@ func TestFormatV1QueueOpens(t *testing.T) {
 	_, err := c.Acquire(ctx, []client.Claim{{Name: v1Name, Mode: client.Permits, Permits: 1, Size: 5, NoWait: true}})
 	assert.ErrorContains(t, err, "live size 4")
 
+	require.NoError(t, rdb.Set(ctx, v1Mark, "8000000000000000", 0).Err())
 	lane := v1Listen(t, rdb, v1Key+":CCCCCCCCCCCCCCCC")
 	require.NoError(t, c.ForceReleaseIf(ctx, v1Name, 1740800000000002048, ""))
 	assert.Regexp(t, "^g"+v1Waiter+`\d{13}8000000000000001$`, lane())

@@ -74,7 +74,7 @@ function H.join(id, r, ms, queued)
 end
 
 function H.seize(id, r, ms)
-  local number = format('%016d', nextNumber())
+  local number = grantNumber()
   local host, label, at = match(r, '. %d+ %d+ %S+ %d+ %S+ %d+ (%d+) (%d+) ()', REQUEST_AT)
   for other, h in holders() do
     if sub(h, KEPT) == '0' then
@@ -116,7 +116,7 @@ function H.convert(id, r, kind, known)
     if number == known then r = set(id, r, MODE, 's') end
   elseif number <= known or sub(r, MODE) ~= 'x' then
     if number ~= known or head ~= id or sub(r, NEXT) ~= first then return nil end
-    r = set(id, set(id, r, NUMBER, format('%016d', nextNumber())), MODE, 'x')
+    r = set(id, set(id, r, NUMBER, grantNumber()), MODE, 'x')
   end
   H.recount()
   return r

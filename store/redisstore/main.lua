@@ -11,69 +11,67 @@
 -- Reply: one value for each operation: an error; a new grant's number; 0 for
 --       done; or {status, ...} as ops.lua lists.
 --
--- A lock with one holder and no waiter is a string that expires with the
--- holder. This file handles that case alone, and builds
--- the general code only when an operation needs it.
+-- A lock with one holder and no waiter is a string that expires with the holder.
+-- This file handles that case alone. Redis builds a script's functions anew at
+-- each call, so the other files are put in at GENERAL, where they cost nothing
+-- until an operation needs them.
 
-local call, format = redis.call, string.format
+local call = redis.call
 local mark = KEYS[2] and KEYS[1]
-local micros, issued, marked
+-- micros is read once, so that every operation of a batch sees one time.
+local micros, issued
 
--- Read once, so that every operation of a batch sees one time.
-local function clock()
+-- nextNumber returns a new grant's number, also as 16 digits: Lua's own
+-- conversion would drop some. If the mark cannot be written, as on a full server,
+-- it returns nil and the error.
+local function nextNumber()
+  if issued then
+    issued = issued + 1
+    return issued, string.format('%016d', issued)
+  end
   if not micros then
     local t = call('TIME')
     micros = t[1] * 1000000 + t[2]
   end
-  return micros
+  local digits = string.format('%016d', micros)
+  local old = redis.pcall('SET', mark, digits, 'GET')
+  if type(old) == 'table' then return nil, old end
+  issued = tonumber(old) or 0
+  if issued >= micros then return nextNumber() end
+  issued = micros
+  return issued, digits
 end
 
--- Integers are formatted with %d throughout: Lua's own conversion drops digits.
-local function nextNumber()
-  if issued then
-    issued = issued + 1
-    return issued
-  end
-  marked = clock()
-  local old = tonumber(call('SET', mark, format('%d', marked), 'GET')) or 0
-  issued = old < marked and marked or old + 1
-  return issued
-end
-
-local general
-
-local function run(key, kind, id, ms, arg)
-  if not mark then
-    -- Refused before any write, since a script that fails is not rolled back.
-    if kind == 'try' or kind == 'seize' or kind == 'upgrade' then error('TRYAGAIN the slot of this lock is migrating', 0) end
-  elseif (kind == 'acquire' or kind == 'try') and (issued or call('EXISTS', key) == 0) then
-    -- Only a batch's first number costs a command, so only that one is worth a look.
-    local number = nextNumber()
-    if call('SET', key, id .. format('%016d', number) .. arg, 'NX', 'PX', ms) then return number end
-  end
-  -- MGET, unlike GET, gives nil for a hash.
-  local lone = call('MGET', key)[1]
-  if lone and string.sub(lone, LONE_ID) == id then
-    if kind == 'release' and ms == '0' then
-      call('DEL', key)
-      return 0
-    elseif kind == 'renew' then
-      local left = math.max(call('PTTL', key), tonumber(ms), 1)
-      call('PEXPIRE', key, format('%d', left))
-      return {HELD, tonumber(string.sub(lone, LONE_NUMBER)), left, 1}
-    end
-  end
-  general = general or build(call, format, mark, clock, nextNumber)
-  return general(key, lone, kind, id, tonumber(ms), arg)
-end
-
-local replies, a, kind, ms, arg = {}, 0
-for i = mark and 2 or 1, #KEYS do
+local replies, a, kind, ms, arg, general = {0}, 0
+for i = 1, mark and #KEYS - 1 or 1 do
   a = a + 1
   if #ARGV[a] ~= TICKET_LEN then kind, ms, arg, a = ARGV[a], ARGV[a + 1], ARGV[a + 2], a + 3 end
-  local ok, reply = pcall(run, KEYS[i], kind, ARGV[a], ms, arg)
-  if not ok then reply = {err = type(reply) == 'table' and reply.err or tostring(reply)} end
-  replies[#replies + 1] = reply
+  local key, id, reply = KEYS[mark and i + 1 or 1], ARGV[a]
+
+  if mark and (kind == 'acquire' or kind == 'try') then
+    local number, digits = nextNumber()
+    local set = number and redis.pcall('SET', key, id .. digits .. arg, 'NX', 'PX', ms)
+    reply = set and set.ok and number
+  end
+  if not reply then
+    -- MGET, unlike GET, gives nil for a hash.
+    local lone = call('MGET', key)[1]
+    local own = lone and string.sub(lone, LONE_ID) == id
+    if own and kind == 'release' and ms == '0' then
+      call('DEL', key)
+      reply = 0
+    elseif own and kind == 'renew' then
+      local left = math.max(call('PTTL', key), tonumber(ms), 1)
+      call('PEXPIRE', key, string.format('%d', left))
+      reply = {HELD, tonumber(string.sub(lone, LONE_NUMBER)), left, 1}
+    else
+      general = general or (function() GENERAL end)()
+      local ok
+      ok, reply = pcall(general, key, lone, kind, id, tonumber(ms), arg)
+      if not ok then reply = {err = type(reply) == 'table' and reply.err or tostring(reply)} end
+    end
+  end
+  replies[i] = reply
 end
-if issued and issued ~= marked then call('SET', mark, format('%d', issued)) end
+if issued and issued ~= micros then call('SET', mark, string.format('%d', issued)) end
 return replies

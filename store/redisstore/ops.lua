@@ -4,6 +4,13 @@
 --   {BUSY}, {GONE}, {WRONG_SIZE, live size}, {WRONG_MODE}, 0 for done
 --   {DONE, now, ms left of a string, the string or the hash's fields} for inspect
 
+-- rare returns the operations of holders.lua, which it builds at their first use.
+local built
+local function rare()
+  built = built or (function() HOLDERS end)()
+  return built
+end
+
 -- stay keeps a ticket alive and says where it stands.
 local function stay(id, r, ms)
   local owner = select(4, shape(r))
@@ -94,6 +101,10 @@ end
 
 return function(atKey, lone, kind, id, ms, arg)
   key = atKey
+  -- Refused before any write, since a script that fails is not rolled back.
+  if not mark and (kind == 'try' or kind == 'seize' or kind == 'upgrade') then
+    error('TRYAGAIN the slot of this lock is migrating', 0)
+  end
   if kind == 'inspect' then
     return lone and {DONE, now, call('PTTL', key), lone} or {DONE, now, 0, call('HGETALL', key)}
   end

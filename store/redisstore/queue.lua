@@ -9,8 +9,12 @@
 -- server's work on a hot key, and tables would more than double it. A ticket's
 -- string r is stale once a neighbour has been linked or dropped.
 
-local match, sub, tonumber = string.match, string.sub, tonumber
-local now = math.floor(clock() / 1000)
+local format, match, sub, tonumber = string.format, string.match, string.sub, tonumber
+if not micros then
+  local t = call('TIME')
+  micros = t[1] * 1000000 + t[2]
+end
+local now = math.floor(micros / 1000)
 
 -- The lock in hand. first is its first waiter. used is its holders' weight, and
 -- due is no later than their earliest expiry. size is that of its permit
@@ -56,6 +60,11 @@ local function drop(id, r)
   if permits > 0 and sub(r, MODE) == 'p' then permits = permits - 1 end
 end
 
+local function grantNumber()
+  local number, digits = nextNumber()
+  return number and digits or error(digits, 0)
+end
+
 local function fits(m, weight, of)
   return used == 0 or (mode == m and m ~= 'x' and (of == 0 or used + weight <= of))
 end
@@ -72,7 +81,7 @@ local function promote(caller)
       drop(id, r)
     elseif fits(m, weight, of) then
       expiry = math.min(expiry, now + sub(r, TTL))
-      local grant = format('%013d%016d', expiry, nextNumber())
+      local grant = format('%013d', expiry) .. grantNumber()
       set(id, r, GRANT, grant)
       first, mode, used, due = sub(r, NEXT), m, used + weight, math.min(due, expiry)
       if id ~= caller then redis.pcall('PUBLISH', key .. ':' .. sub(id, CLIENT), 'g' .. id .. grant) end

@@ -22,21 +22,6 @@ var (
 	holdersLua string
 )
 
-// skeleton joins the files into one script. Redis builds a script's functions
-// anew at each call, so each layer is built only when an operation reaches it.
-const skeleton = `local function build(call, format, mark, clock, nextNumber)
-%s
-local built
-local function rare()
-built = built or (function()
-%s
-end)()
-return built
-end
-%s
-end
-%s`
-
 // constants are put into the script's text, where they cost nothing to run.
 var constants = map[string]any{
 	"HELD": store.Held, "QUEUED": store.Queued, "BUSY": store.Busy, "GONE": store.Gone, "DONE": store.Done,
@@ -60,18 +45,29 @@ var constants = map[string]any{
 // String gives a field as the two arguments that string.sub takes.
 func (f field) String() string { return fmt.Sprint(f.from+1, ", ", f.to) }
 
-// source is the one script. Quoted text and comments are passed over, and
-// comments are then left out.
-var source = regexp.MustCompile(`'[^'\n]*'|--.*|\b[A-Z_]{2,}\b`).ReplaceAllStringFunc(
-	fmt.Sprintf(skeleton, queueLua, holdersLua, opsLua, mainLua),
-	func(word string) string {
-		if value, ok := constants[word]; ok {
+// source is the one script.
+var source = expand(mainLua)
+
+var tokens = regexp.MustCompile(`'[^'\n]*'|--.*|\b[A-Z_]{2,}\b`)
+
+// expand puts the constants and the other files into lua, and leaves its
+// comments out. Quoted text is passed over.
+func expand(lua string) string {
+	return tokens.ReplaceAllStringFunc(lua, func(token string) string {
+		switch value, known := constants[token]; {
+		case known:
 			return fmt.Sprint(value)
-		} else if strings.HasPrefix(word, "--") {
+		case token == "GENERAL":
+			return expand(queueLua + opsLua)
+		case token == "HOLDERS":
+			return expand(holdersLua)
+		case strings.HasPrefix(token, "--"):
 			return ""
+		default:
+			return token
 		}
-		return word
 	})
+}
 
 // Arguments that never change are boxed once.
 var (
