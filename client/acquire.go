@@ -147,8 +147,10 @@ func (a *attempt) outerHold(name string) *hold {
 	return nil
 }
 
-// ask sends the claims at run. With tryOnly none of them queues.
-func (a *attempt) ask(run []int, tryOnly bool) error {
+// ask sends the claims at run. If there are several they are only tried, unless
+// they are to queue together.
+func (a *attempt) ask(run []int, together bool) error {
+	tryOnly := len(run) > 1 && !together
 	if tryOnly || !a.claims[run[0]].waits() {
 		// It must not find its own earlier ticket in the way.
 		if err := a.awaitWithdrawals(a.caller.Done(), a.limit); err != nil {
@@ -170,7 +172,11 @@ func (a *attempt) ask(run []int, tryOnly bool) error {
 	if len(a.claims) > 1 || a.withdrawals != nil {
 		now = time.Now()
 	}
-	a.client.engine.Join(requests, now)
+	if together {
+		a.client.engine.JoinTogether(requests, now)
+	} else {
+		a.client.engine.Join(requests, now)
+	}
 	return nil
 }
 
@@ -233,7 +239,7 @@ func (a *attempt) request(i int, tryOnly bool) queue.Request {
 	}
 	if len(a.claims) > 1 {
 		// The limits start when it holds every name.
-		q.Window, q.Terms = 0, watchdog.Terms{TTL: s.terms.TTL, MaxRenewals: watchdog.Unlimited}
+		q.Terms = watchdog.Terms{TTL: s.terms.TTL, MaxRenewals: watchdog.Unlimited}
 	}
 	return q
 }
@@ -250,7 +256,7 @@ func (a *attempt) timeout(i int) error {
 func (a *attempt) lostAName() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return slices.ContainsFunc(a.holds, func(h *hold) bool { return h != nil && h.lost })
+	return slices.ContainsFunc(a.holds, func(h *hold) bool { return h != nil && h.lost != nil })
 }
 
 // lossSoFar is the cause if a name was refused or lost during the acquire.

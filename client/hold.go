@@ -27,7 +27,8 @@ type hold struct {
 	fence int64
 	// answered says that it was granted or refused.
 	answered bool
-	lost     bool
+	// lost is why it is held no longer.
+	lost error
 	// converting says that an Upgrade or a Downgrade is under way.
 	converting bool
 }
@@ -64,7 +65,7 @@ func (h *hold) answer(fence int64, err error) {
 func (h *hold) Lost(cause error) {
 	h.first.mu.Lock()
 	defer h.first.mu.Unlock()
-	if h.lost = true; errors.Is(cause, ErrRenewLimit) {
+	if h.lost = cause; errors.Is(cause, ErrRenewLimit) {
 		h.reachLimit() // in case this overtook LimitReached
 	}
 	for _, l := range slices.Clone(h.leases) {

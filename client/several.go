@@ -13,9 +13,9 @@ import (
 // none starves. But under contention each holds its first names idle for a round
 // trip and a whole second queue, and convoys form.
 //
-// Together is about three times as fast there, and fairer: a call joins every
-// queue in one atomic step, so all queues agree on the order of the calls. It
-// can still deadlock with a caller that holds one name and then asks for another,
+// Together is several times as fast there, and fairer: a call joins every queue
+// in one atomic step, so all queues agree on the order of the calls. It can
+// still deadlock with a caller that holds one name and then asks for another,
 // so after togetherPatience it gives up all past the first name that it lacks,
 // and goes on in order. As the two ways stall each other, the client then keeps
 // to order until none of its calls has met a busy name for orderedLull.
@@ -55,7 +55,7 @@ func (a *attempt) takeAll(todo []int) error {
 // takeRun waits for a single claim, or tries several at once and keeps those
 // before the first that is busy. It returns how many it kept.
 func (a *attempt) takeRun(run []int) (int, error) {
-	err := a.ask(run, len(run) > 1)
+	err := a.ask(run, false)
 	if err == nil {
 		err = a.await(run, nil)
 	}
@@ -85,7 +85,7 @@ func (a *attempt) mayTakeTogether(todo []int) bool {
 func (a *attempt) takeTogether(todo []int) (int, error) {
 	patience := time.NewTimer(togetherPatience)
 	defer patience.Stop()
-	err := a.ask(todo, false)
+	err := a.ask(todo, true)
 	if err == nil {
 		err = a.await(todo, patience.C)
 	}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,9 @@ func (l *Lease) Unlock(ctx context.Context) error {
 	}
 
 	err := l.await(ctx, c.engine.Unlock(riders, now), was == lost)
+	if was == held {
+		err = cmp.Or(l.lateLoss(), err)
+	}
 	switch {
 	case cause != nil && !errors.Is(cause, ErrClosed):
 		return l.notHeldFor(cause)
@@ -55,6 +59,19 @@ func (l *Lease) Unlock(ctx context.Context) error {
 		l.flow.Emit(last)
 	}
 	return err
+}
+
+// lateLoss is a loss that the engine heard of after the lease had let go of its
+// holds, and before they were released.
+func (l *Lease) lateLoss() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, h := range l.holds {
+		if errors.Is(h.lost, ErrLost) {
+			return named(h.name, l.settings.label, h.lost)
+		}
+	}
+	return nil
 }
 
 // await waits for a release while ctx lasts, unless hurried, and a little longer.

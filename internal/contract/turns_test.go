@@ -178,7 +178,6 @@ func TestCallsThatDifferOrMustRideAloneGetTicketsOfTheirOwn(t *testing.T) {
 		expect(2, exclusive, strict)
 		expect(2, exclusive, client.WithOwner("job1"))
 		expect(2, exclusive, client.WithMinHold(time.Second))
-		expect(2, pair)
 	})
 }
 

@@ -82,8 +82,9 @@ func TestCluster(t *testing.T) {
 }
 
 func testConnections(t *testing.T, c *testenv.Cluster) {
-	// Batches for each primary, renewals, the driver's look at each node, and the subscription.
-	const most = 3*8 + 16 + 6 + 1
+	// Batches for each primary, renewals, the driver's look at each node, and the subscriptions.
+	const subscriptions = 1 + 3
+	const most = 3*8 + 16 + 6 + subscriptions
 	network := testenv.NewProxy(t)
 	holder, waiter := newUser(t, c.Client()), newUser(t, c.ClientVia(network))
 	for _, keys := range []int{10, 500} {
@@ -104,7 +105,7 @@ func testConnections(t *testing.T, c *testenv.Cluster) {
 		t.Logf("%d connections after waiting for %d keys at once", network.Stats().Open, keys)
 		assert.LessOrEqual(t, network.Stats().Open, most)
 	}
-	assert.Equal(t, 1, network.KillSubscribers())
+	assert.Equal(t, subscriptions, network.KillSubscribers())
 }
 
 func testBusMessages(t *testing.T, c *testenv.Cluster) {

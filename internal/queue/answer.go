@@ -86,7 +86,7 @@ func (t *ticket) held(c *call, sent, now time.Time) {
 		return
 	}
 	if t.state != granted && c.Depth > 1 {
-		if t.adopted = p.depth == 0; !t.adopted && c.Depth > p.depth {
+		if t.adopted = p.depth == 0; !t.adopted && c.Depth > int(p.depth) {
 			p.fail(now, fmt.Errorf("%w: the owner's hold is at depth %d", ErrReentry, p.depth))
 			return
 		}

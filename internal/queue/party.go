@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -45,10 +46,10 @@ type party struct {
 	request store.Request
 	ttl     time.Duration
 	window  time.Duration
-	depth   int
+	depth   int32
+	boarded int32
 
 	formed  time.Time
-	boarded int
 	waiting []*Rider
 	tickets []*ticket
 	leaving []*ticket
@@ -64,34 +65,44 @@ type party struct {
 	// stale counts the grants in a row that arrived too late to use.
 	stale uint8
 	open  bool
+	// gathering says that it waits in the cohort for its ticket.
+	gathering bool
 	// A party that has had to wait, or is persistent, outlasts an outage.
 	queued, persistent bool
 	done               bool
 }
 
-// partyFor returns an open party that asks what q does, or forms one.
+// partyFor returns an open party that takes q, or forms one.
 func (e *Engine) partyFor(q *Request, now time.Time) *party {
-	// Turns must be able to fill the lock, or others could pass a waiting rider.
-	shares := q.Window > 0 && q.Kind == store.Acquire && q.Owner == "" && q.MinHold == 0 && q.Size%q.Weight == 0
-	if l := e.lines[q.Name]; l != nil && shares {
+	if l := e.lines[q.Name]; l != nil {
 		for p, n := l.tail, 0; p != nil && n < maxSearch; p, n = p.prev, n+1 {
-			if p.open && now.Sub(p.formed) <= p.window && p.asks(q) {
+			if !p.gathering && p.takes(q) && now.Sub(p.formed) <= p.window {
 				return p
 			}
 		}
 	}
+	return e.newParty(q, now)
+}
+
+func (e *Engine) newParty(q *Request, now time.Time) *party {
 	p := &party{
-		engine: e, kind: q.Kind, request: q.Request, ttl: q.Terms.TTL, window: q.Window, depth: q.Depth,
-		formed: now, seats: 1, open: shares, persistent: q.Persistent,
+		engine: e, kind: q.Kind, request: q.Request, ttl: q.Terms.TTL, window: q.Window, depth: int32(min(q.Depth, math.MaxInt32)),
+		formed: now, seats: 1, persistent: q.Persistent,
+		// Turns must be able to fill the lock, or others could pass a waiting rider.
+		open: q.Window > 0 && q.Kind == store.Acquire && q.Owner == "" && q.MinHold == 0 && q.Size%q.Weight == 0,
 	}
 	e.link(q.Name, p)
 	return p
 }
 
-func (p *party) asks(q *Request) bool {
+// takes reports whether the party is open and asks what q does.
+func (p *party) takes(q *Request) bool {
+	if !p.open || q.Kind != p.kind || q.Terms.TTL != p.ttl || q.Window != p.window {
+		return false
+	}
 	same := q.Request
 	same.Trace = p.request.Trace
-	return same == p.request && q.Terms.TTL == p.ttl && q.Window == p.window
+	return same == p.request
 }
 
 func (p *party) board(r *Rider, now time.Time) {
@@ -174,7 +185,7 @@ func (p *party) advance(now time.Time) {
 			t.shareIfAllRead()
 		}
 	}
-	for ; pending < len(p.waiting) && p.seatsTaken() < p.seats && p.holdBack.IsZero(); pending++ {
+	for ; pending < len(p.waiting) && p.seatsTaken() < p.seats && p.holdBack.IsZero() && !p.gathering; pending++ {
 		if len(p.tickets) > 0 && p.leader() == nil {
 			break
 		}
@@ -184,6 +195,7 @@ func (p *party) advance(now time.Time) {
 		p.done = true
 		p.engine.unlink(p)
 		p.engine.clock.Clear(&p.alarm)
+		p.engine.cohort.departIfClear(now)
 	}
 }
 

@@ -61,6 +61,7 @@ type Engine struct {
 	mu      sync.Mutex
 	lines   map[string]*line
 	tickets map[string]*ticket // by id, until they leave
+	cohort  cohort
 	outbox  []*call
 	serial  int64 // of the last ticket
 	closed  bool
@@ -75,6 +76,7 @@ type Engine struct {
 func New(st store.Store, cfg Config) (*Engine, error) {
 	e := &Engine{cfg: cfg, lines: map[string]*line{}, tickets: map[string]*ticket{}}
 	e.cfg.Store.Client, e.cfg.Store.Listener = rand.Text()[:store.ClientLen], (*listener)(e)
+	e.cohort.engine = e
 	// The session may call the listener before Open returns.
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -214,3 +214,34 @@ func TestRefusedSubscriptionDoesNotKeepHoldersAsking(t *testing.T) {
 		return rdb.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha") == ""
 	}, patience, time.Millisecond)
 }
+
+func TestCallsOnSeveralNamesTakeTurnsOnSharedTickets(t *testing.T) {
+	const callers = 30
+	_, a, b, _ := start(t)
+	ctx := t.Context()
+	held := b.must(b.Lock(ctx, "a"))
+	fences := make(chan int64)
+	for i := range callers {
+		go func() {
+			l, err := b.LockAll(ctx, []string{"a", fmt.Sprint("b", i%3)})
+			if assert.NoError(t, err) {
+				fences <- l.FenceOf("a")
+				assert.NoError(t, l.Unlock(context.Background()))
+			}
+		}()
+	}
+	for range callers {
+		receive(t, b.waits)
+	}
+	info, err := a.Inspect(ctx, "a")
+	require.NoError(t, err)
+	assert.Less(t, len(info.Waiters), callers)
+	last := held.Fence()
+	require.NoError(t, held.Unlock(ctx))
+	for range callers {
+		fence := receive(t, fences)
+		require.Greater(t, fence, last)
+		last = fence
+	}
+	a.must(a.LockAll(ctx, []string{"a", "b0", "b1", "b2"}))
+}

@@ -67,15 +67,18 @@ func (e *Engine) Join(requests []Request, now time.Time) {
 	e.mu.Lock()
 	defer e.flushAndUnlock()
 	for i := range requests {
-		q := &requests[i]
-		r := q.Rider
-		r.observer, r.terms = q.Observer, q.Terms
-		if e.closed {
-			r.observer.Failed(ErrClosed)
-			continue
+		if q := &requests[i]; e.admit(q) {
+			e.partyFor(q, now).board(q.Rider, now)
 		}
-		e.partyFor(q, now).board(r, now)
 	}
+}
+
+func (e *Engine) admit(q *Request) bool {
+	q.Rider.observer, q.Rider.terms = q.Observer, q.Terms
+	if e.closed {
+		q.Observer.Failed(ErrClosed)
+	}
+	return !e.closed
 }
 
 // Unlock takes out riders that have done their work. One that is in charge

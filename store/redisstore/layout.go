@@ -17,7 +17,7 @@ const tags = 1024
 //	<prefix>:v1:{<tag>}:<name>           a lock
 //	<prefix>:v1:{<tag>}fence             a fence mark; off a cluster only tag 000 has one
 //	<prefix>:v1:{<tag>}:<name>:<client>  channel: a client's lane of the lock's release channel
-//	<prefix>:v1:client:<client>          channel: a client's holds that were taken away
+//	<prefix>:v1:client:<client>          channel: a client's holds that were taken away; with {<tag>} added, its probes of one node
 //	<prefix>:v1:doubt                    channel: locks that lost a ticket
 //
 // A prefix has no braces, so the first one in a key ends it.

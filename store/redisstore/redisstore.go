@@ -14,7 +14,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/batonlock/baton/notify"
 	"github.com/batonlock/baton/store"
 )
 
@@ -33,7 +32,7 @@ type session struct {
 	cluster *redis.ClusterClient // rdb, if it is one
 	// shards has the address at which each tag was last found, on a cluster.
 	shards *[tags]atomic.Pointer[string]
-	sub    *notify.Subscription // nil when polling
+	notices
 
 	firstMark any // the key of tag 0's mark, boxed once
 	stop      context.CancelFunc
@@ -59,10 +58,7 @@ func (s *Store) Open(cfg store.Config) (store.Session, error) {
 		return nil, err
 	}
 	if !cfg.Polling {
-		se.sub = notify.New(s.rdb, notify.Config{
-			Inbox: se.inbox(cfg.Client), Also: []string{se.doubt()}, Backoff: cfg.Backoff,
-			OnMessage: se.onMessage, OnConfirm: se.onConfirm, OnLink: cfg.Listener.Link, Active: cfg.Listener.Active,
-		})
+		se.subscribe()
 	}
 	var ctx context.Context
 	ctx, se.stop = context.WithCancel(context.Background())
@@ -74,40 +70,19 @@ func (s *Store) Open(cfg store.Config) (store.Session, error) {
 
 func (s *session) Close() {
 	s.stop()
-	if s.sub != nil {
-		s.sub.Close()
-	}
-}
-
-func (s *session) Watch(name string) {
-	if s.sub != nil {
-		s.sub.Add(s.lane(name, s.cfg.Client))
-	}
-}
-
-func (s *session) Unwatch(name string) {
-	if s.sub != nil {
-		s.sub.Remove(s.lane(name, s.cfg.Client))
-	}
-}
-
-func (s *session) onMessage(channel, payload string) {
-	if channel == s.doubt() {
-		s.cfg.Listener.Notice(store.Notice{Kind: store.Doubt, Name: s.name(payload)})
-	} else if notice, ok := decodeNotice(payload); ok {
-		s.cfg.Listener.Notice(notice)
-	}
-}
-
-func (s *session) onConfirm(lane string) {
-	s.cfg.Listener.Notice(store.Notice{Kind: store.Watching, Name: s.name(strings.TrimSuffix(lane, ":"+s.cfg.Client))})
+	s.unsubscribe()
 }
 
 func (s *session) Shard(name string) string {
-	if s.cluster != nil {
-		if addr := s.shards[tagOf(name)].Load(); addr != nil {
-			return *addr
-		}
+	if s.cluster == nil {
+		return ""
+	}
+	return s.shardOf(tagOf(name))
+}
+
+func (s *session) shardOf(tag int) string {
+	if addr := s.shards[tag].Load(); addr != nil {
+		return *addr
 	}
 	return ""
 }
