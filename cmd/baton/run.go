@@ -199,6 +199,9 @@ func cannotRun(program string, err error) error {
 	for errors.Unwrap(err) != nil { // each layer repeats the name
 		err = errors.Unwrap(err)
 	}
+	if status == exitNotFound && strings.Contains(program, " ") {
+		err = fmt.Errorf("%w; for a shell's command line, write -- sh -c 'SCRIPT'", err)
+	}
 	return exit(status, fmt.Errorf("cannot run %q: %w", program, err))
 }
 

@@ -59,6 +59,7 @@ func TestRunWithCommandThatCannotRun(t *testing.T) {
 	s.assertFree("job")
 	s.hold("job") // these must not wait for it
 	s.baton("run", "job", "--", "no-such-command").fails(exitNotFound, "not found")
+	s.baton("run", "job", "--", "echo hi").fails(exitNotFound, "sh -c")
 	s.baton("run", "job", "--", "./missing").fails(exitNotFound, "no such file")
 	s.baton("run", "job", "--", "./plain").fails(exitCannotRun, "permission denied")
 }

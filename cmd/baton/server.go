@@ -137,5 +137,5 @@ func (s *server) explain(err error) error {
 	if e, ok := errors.AsType[*net.OpError](err); ok && e.Op == "dial" {
 		return fmt.Errorf("cannot reach %s: %w", s.where, e)
 	}
-	return fmt.Errorf("%s: %s", s.where, mysqlAdvice.Replace(err.Error()))
+	return fmt.Errorf("%s: %s", s.where, mysqlAdvice.Replace(strings.TrimPrefix(err.Error(), "baton: ")))
 }

@@ -9,6 +9,8 @@ import (
 	"encoding/pem"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -192,4 +194,12 @@ func TestServerThatStallsMidwayGivesOneLine(t *testing.T) {
 		}
 		bare(t, "BATON_REDIS_URL=redis://"+addr).baton(strings.Fields("--server-timeout 1s "+args)...).fails(exitUnavailable, "does not answer")
 	}
+}
+
+func TestUnconfirmedLockNamesTheServerAndTheLock(t *testing.T) {
+	s := newSite(t)
+	file := filepath.Join(t.TempDir(), "baton.yaml")
+	require.NoError(t, os.WriteFile(file, []byte("replicas: 1\nreplica_timeout: 10ms\n"), 0o600))
+	line := s.baton("run", "x", "--config", file, "--", "true").fails(exitUnavailable, "too few replicas")
+	assert.Regexp(t, `^baton: Redis at \S+: lock "x"`, line)
 }
