@@ -23,6 +23,10 @@ const (
 	// may be acted on. A write that comes later, as after a wait for a row lock,
 	// is refused and worked out again.
 	freshFor = 100 * time.Millisecond
+	// longQueue is the size past which a queue costs more than its round trips.
+	longQueue = 16 << 10
+	// perByte is added to freshFor for each byte of the queues that were read.
+	perByte = 200 * time.Nanosecond
 	// maxResends is how often a batch is resent after losing its connection.
 	maxResends = 3
 )
@@ -95,7 +99,7 @@ func (b *batch) attempt(ctx context.Context, try int) error {
 		return err
 	}
 	// The window doubles so that even the slowest link gets through in the end.
-	window := (freshFor + 2*time.Since(start)).Microseconds() << min(try, 30)
+	window := (freshFor + 2*time.Since(start) + time.Duration(snap.bytes)*perByte).Microseconds() << min(try, 30)
 	b.claim()
 
 	var changed, added []*row
@@ -110,7 +114,7 @@ func (b *batch) attempt(ctx context.Context, try int) error {
 			changed = append(changed, r)
 		}
 	}
-	err = b.write(changed, func(rows []*row) (int64, error) { return update(ctx, b.db, rows, snap.now+window) })
+	err = b.write(changed, func(rows []*row) (int64, error) { return update(ctx, b.db, rows, snap, snap.now+window) })
 	if err != nil {
 		return err
 	}
@@ -128,7 +132,7 @@ func (b *batch) attempt(ctx context.Context, try int) error {
 // statement. It leaves anything else undone.
 func (b *batch) releaseAlone(ctx context.Context, r *row) error {
 	op := r.ops[0]
-	if len(r.ops) > 1 || op.Kind != store.Release || op.TTL > 0 || b.crowdedHint(r).Load() {
+	if len(r.ops) > 1 || op.Kind != store.Release || op.TTL > 0 || b.hint(r).crowded.Load() {
 		return nil
 	}
 	n, err := releaseSole(ctx, b.db, r.id, op.Ticket)
@@ -159,11 +163,11 @@ func (b *batch) claim() {
 // compute runs r's ops in memory, and reports whether r.next has to be stored
 // for their replies to stand.
 func (b *batch) compute(r *row, snap snapshot) bool {
-	q := queue{byID: map[string]*ticket{}, mark: r.mark, now: snap.now}
+	q := queue{mark: r.mark, now: snap.now}
 	if r.stamp == 0 {
 		q.mark = snap.floor
 	}
-	if err := q.decode(r.queue); err != nil {
+	if err := q.decode(r.queue, r.ops); err != nil {
 		r.fail(err)
 		return false
 	}
@@ -172,7 +176,7 @@ func (b *batch) compute(r *row, snap snapshot) bool {
 		// Dead tickets must not keep live ones out.
 		q.settle()
 		q.prune()
-		size = len(q.encode())
+		size = len(q.encode(size))
 	}
 	for _, op := range r.ops {
 		inspected = inspected && op.Kind == store.Inspect
@@ -190,15 +194,16 @@ func (b *batch) compute(r *row, snap snapshot) bool {
 	}
 
 	q.prune()
-	r.next = columns{stamp: newStamp(), mark: q.mark, expires: q.now, queue: q.encode()}
-	for _, t := range q.live() {
+	r.next = columns{stamp: newStamp(), mark: q.mark, expires: q.now, queue: q.encode(size + size/16)}
+	for t := range q.live {
 		r.next.expires = max(r.next.expires, t.expires)
 	}
 	crowded := len(q.holders)+len(q.waiters) > 1
 	if !crowded && len(q.holders) == 1 && !q.holders[0].kept {
 		r.next.sole = q.holders[0].id
 	}
-	b.crowdedHint(r).Store(crowded)
+	b.hint(r).crowded.Store(crowded)
+	b.hint(r).long.Store(len(r.next.queue) > longQueue)
 	return q.mark != mark || !bytes.Equal(r.next.queue, r.queue)
 }
 

@@ -9,9 +9,9 @@ import (
 )
 
 // encode returns the queue column: each holder and then each waiter. Changing
-// it needs a new format version.
-func (q *queue) encode() []byte {
-	var b []byte
+// it needs a new format version. The result should take about size bytes.
+func (q *queue) encode(size int) []byte {
+	b := make([]byte, 0, size)
 	for _, t := range slices.Concat(q.holders, q.waiters) {
 		b = t.encode(b)
 	}
@@ -36,8 +36,13 @@ func (t *ticket) encode(b []byte) []byte {
 	return b
 }
 
-// decode adds the tickets that encode wrote.
-func (q *queue) decode(b []byte) error {
+// decode fills q with the tickets that encode wrote, and indexes those that ops name.
+func (q *queue) decode(b []byte, ops []*store.Op) error {
+	q.byID = make(map[string]*ticket, len(ops))
+	for _, op := range ops {
+		q.byID[op.Ticket], q.byID[op.After] = nil, nil
+	}
+	var spare []ticket
 	text, at, ok := string(b), 0, true
 	next := func() int64 {
 		n, width := binary.Varint(b[at:])
@@ -46,7 +51,11 @@ func (q *queue) decode(b []byte) error {
 		return n
 	}
 	for at < len(b) {
-		t := new(ticket)
+		if len(spare) == 0 {
+			spare = make([]ticket, min(1+len(q.holders)+len(q.waiters), 128))
+		}
+		t := &spare[0]
+		spare = spare[1:]
 		t.Mode, t.Weight, t.Size = store.Mode(next()), int(next()), int(next())
 		t.MinHold, t.PID = time.Duration(next()), int(next())
 		t.ttl, t.since, t.expires, t.number, t.kept = next(), next(), next(), next(), next() == 1
@@ -58,7 +67,14 @@ func (q *queue) decode(b []byte) error {
 			*s = text[at : at+int(n)]
 			at += int(n)
 		}
-		q.add(t)
+		if _, named := q.byID[t.id]; named {
+			q.byID[t.id] = t
+		}
+		if t.number != 0 {
+			q.holders = append(q.holders, t)
+		} else {
+			t.rank, q.waiters = len(q.waiters), append(q.waiters, t)
+		}
 	}
 	return nil
 }

@@ -79,7 +79,7 @@ func (s *Store) Open(cfg store.Config) (store.Session, error) {
 	case len(cfg.Prefix) > store.MaxPrefix:
 		return nil, fmt.Errorf("mysqlstore: the prefix is longer than %d bytes", store.MaxPrefix)
 	}
-	return &session{db: s.db, prefix: cfg.Prefix, backoff: cfg.Backoff, sweeper: newSweeper(s.db)}, nil
+	return newSession(s.db, cfg), nil
 }
 
 // probe reports why the tables cannot be used, if they cannot.

@@ -25,14 +25,17 @@ type ticket struct {
 	ttl, since, expires int64
 	number              int64 // 0 for a waiter
 	kept                bool
+	// rank less the first waiter's is about how many wait ahead. It is not stored.
+	rank int
 }
 
 // queue is one name's tickets at the instant now. Its methods are the rule
 // that package store specifies, and touch nothing else.
 type queue struct {
 	holders, waiters []*ticket
-	byID             map[string]*ticket // both of those
+	byID             map[string]*ticket // at least those that the ops name
 	mark, now        int64
+	settled          bool // since the last change that could expire or grant a ticket
 }
 
 // apply runs op.
@@ -47,6 +50,8 @@ func (q *queue) apply(op *store.Op) store.Reply {
 	defer q.settle()
 
 	t := q.byID[op.Ticket]
+	// A client renews all its tickets together, so one must not cost a pass over them.
+	q.settled = op.Kind == store.Renew && (t == nil || t.Owner == "")
 	switch {
 	case op.Kind == store.Evict:
 		return q.evict(op.Known)
@@ -68,6 +73,10 @@ func (q *queue) apply(op *store.Op) store.Reply {
 
 // settle drops the expired holders, and grants the first waiter while it fits.
 func (q *queue) settle() {
+	if q.settled {
+		return
+	}
+	q.settled = true
 	q.drop(&q.holders, q.expired)
 	for len(q.waiters) > 0 {
 		t := q.waiters[0]
@@ -96,11 +105,17 @@ func (q *queue) fits(t *ticket) bool {
 		if h.Mode != t.Mode || h.Mode == store.Exclusive {
 			return false
 		}
-		if h.Mode == store.Permits && !counted[h.number] {
-			counted[h.number] = true
-			if room -= h.Weight; room < 0 {
-				return false
+		if h.Mode != store.Permits {
+			continue
+		}
+		if h.Owner != "" || h.kept { // only these can share a grant
+			if counted[h.number] {
+				continue
 			}
+			counted[h.number] = true
+		}
+		if room -= h.Weight; room < 0 {
+			return false
 		}
 	}
 	return true
@@ -109,7 +124,7 @@ func (q *queue) fits(t *ticket) bool {
 func (q *queue) acquire(op *store.Op) store.Reply {
 	t := q.newTicket(op)
 	if t.Mode == store.Permits {
-		for _, o := range q.live() {
+		for o := range q.live {
 			if o.Mode == store.Permits && o.Size != t.Size {
 				return store.Reply{Status: store.WrongSize, Size: o.Size}
 			}
@@ -129,7 +144,9 @@ func (q *queue) acquire(op *store.Op) store.Reply {
 	case op.Kind == store.Try:
 		return store.Reply{Status: store.Busy}
 	default:
-		t.expires = q.now + waitTTL
+		if t.expires = q.now + waitTTL; place > 0 {
+			t.rank = q.waiters[place-1].rank + 1
+		}
 		q.byID[t.id], q.waiters = t, slices.Insert(q.waiters, place, t)
 		return q.queued(t, op)
 	}
@@ -167,8 +184,11 @@ func (q *queue) release(t *ticket, op *store.Op) {
 		q.drop(&q.holders, func(h *ticket) bool { return h.kept && h.number != t.number })
 	}
 	t.keep(q.now + micros(op.TTL))
+	if op.Kind != store.Disown {
+		return
+	}
 	for _, h := range q.holders {
-		if op.Kind == store.Disown && h.number == t.number && !h.kept {
+		if h.number == t.number && !h.kept {
 			h.keep(h.since + micros(h.MinHold))
 		}
 	}
@@ -206,7 +226,8 @@ func (q *queue) evict(number int64) store.Reply {
 
 func (q *queue) inspect() store.Reply {
 	r := store.Reply{Status: store.Done}
-	for _, t := range q.live() {
+	r.Tickets = slices.Grow(r.Tickets, len(q.holders)+len(q.waiters))
+	for t := range q.live {
 		r.Tickets = append(r.Tickets, store.Ticket{
 			Mode: t.Mode, Weight: t.Weight, Size: t.Size, Number: t.number, Kept: t.kept,
 			Age: duration(q.now - t.since), Left: duration(t.expires - q.now), Info: t.Info,
@@ -217,6 +238,9 @@ func (q *queue) inspect() store.Reply {
 
 func (q *queue) held(t *ticket) store.Reply {
 	r := store.Reply{Status: store.Held, Number: t.number, Left: duration(t.expires - q.now), Depth: 1}
+	if t.Owner == "" {
+		return r
+	}
 	for _, h := range q.holders[:slices.Index(q.holders, t)] {
 		if h.number == t.number && !h.kept {
 			r.Depth++
@@ -241,7 +265,7 @@ func (q *queue) queued(t *ticket, op *store.Op) store.Reply {
 	// Nobody tells a waiter of a release, and its backoff knows only how long it
 	// has waited. So it is also woken in proportion to the hold's age and its own
 	// place: promptly near the head of a moving queue, seldom behind a long hold.
-	place := int64(slices.Index(q.waiters, t) + 1)
+	place := int64(max(t.rank-q.waiters[0].rank, 0) + 1)
 	r.Wake = duration(min(next-q.now, place*max((q.now-granted)/4, minWake)))
 	return r
 }
@@ -269,8 +293,11 @@ func (q *queue) nextNumber() int64 {
 
 // ownersHold returns the latest holder of the oldest hold with t's owner, or nil.
 func (q *queue) ownersHold(t *ticket) (oldest *ticket) {
+	if t.Owner == "" {
+		return nil
+	}
 	for _, h := range q.holders {
-		if t.Owner != "" && h.Owner == t.Owner && (oldest == nil || h.number <= oldest.number) {
+		if h.Owner == t.Owner && (oldest == nil || h.number <= oldest.number) {
 			oldest = h
 		}
 	}
@@ -279,18 +306,14 @@ func (q *queue) ownersHold(t *ticket) (oldest *ticket) {
 
 // remove takes the waiter id, if there is one, out of the queue.
 func (q *queue) remove(id string) {
-	q.drop(&q.waiters, func(t *ticket) bool { return t.id == id })
-}
-
-// add puts t behind the holders or, if it has no number, behind the waiters.
-func (q *queue) add(t *ticket) {
-	q.byID[t.id] = t
-	if t.number != 0 {
-		q.holders = append(q.holders, t)
-	} else {
-		q.waiters = append(q.waiters, t)
+	if i := slices.Index(q.waiters, q.byID[id]); i >= 0 {
+		q.waiters = slices.Delete(q.waiters, i, i+1)
+		delete(q.byID, id)
 	}
 }
+
+// add puts t behind the holders.
+func (q *queue) add(t *ticket) { q.byID[t.id], q.holders = t, append(q.holders, t) }
 
 func (q *queue) drop(from *[]*ticket, unwanted func(*ticket) bool) {
 	*from = slices.DeleteFunc(*from, func(t *ticket) bool {
@@ -304,8 +327,15 @@ func (q *queue) drop(from *[]*ticket, unwanted func(*ticket) bool) {
 
 func (q *queue) expired(t *ticket) bool { return t.expires <= q.now }
 
-func (q *queue) live() []*ticket {
-	return slices.DeleteFunc(slices.Concat(q.holders, q.waiters), q.expired)
+// live yields the holders and then the waiters that have not expired.
+func (q *queue) live(yield func(*ticket) bool) {
+	for _, list := range [...][]*ticket{q.holders, q.waiters} {
+		for _, t := range list {
+			if !q.expired(t) && !yield(t) {
+				return
+			}
+		}
+	}
 }
 
 func alike(a, b *ticket) bool { return a.Mode == b.Mode && a.Weight == b.Weight }

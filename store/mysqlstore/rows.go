@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"database/sql"
+	base16 "encoding/hex"
 	"fmt"
 	"math/rand/v2"
 	"strconv"
@@ -67,8 +68,10 @@ func newStamp() int64 { return rand.Int64() | 1 }
 
 // snapshot is what a read learns beside the rows.
 type snapshot struct {
-	now   int64
-	floor int64 // baton_meta.mark
+	now    int64
+	floor  int64 // baton_meta.mark
+	packet int   // the server's max_allowed_packet
+	bytes  int   // in all the queues
 }
 
 // read fills in rows with one statement that takes no locks.
@@ -80,7 +83,7 @@ func read(ctx context.Context, db *sql.DB, rows []*row) (snapshot, error) {
 		byID[string(r.id[:])] = r
 	}
 	found := false
-	err := query(ctx, db, "SELECT m.version, @@autocommit + 0, m.mark, "+clock+", l.id, l.stamp, l.mark, l.queue"+
+	err := query(ctx, db, "SELECT m.version, @@autocommit + 0, @@max_allowed_packet, m.mark, "+clock+", l.id, l.stamp, l.mark, l.queue"+
 		" FROM baton_meta m LEFT JOIN baton_locks l ON l.id IN ("+idList(rows)+")"+
 		" WHERE m.id = 1 LIMIT "+strconv.Itoa(len(rows)),
 		func(res *sql.Rows) error {
@@ -89,7 +92,7 @@ func read(ctx context.Context, db *sql.DB, rows []*row) (snapshot, error) {
 				id, queue           []byte
 				stamp, mark         sql.NullInt64
 			)
-			if err := res.Scan(&version, &autocommit, &snap.floor, &snap.now, &id, &stamp, &mark, &queue); err != nil {
+			if err := res.Scan(&version, &autocommit, &snap.packet, &snap.floor, &snap.now, &id, &stamp, &mark, &queue); err != nil {
 				return err
 			}
 			if autocommit == 0 {
@@ -97,6 +100,7 @@ func read(ctx context.Context, db *sql.DB, rows []*row) (snapshot, error) {
 			}
 			if r := byID[string(id)]; r != nil {
 				r.stamp, r.mark, r.queue = stamp.Int64, mark.Int64, queue
+				snap.bytes += len(queue)
 			}
 			found = true
 			return checkFormat(version)
@@ -111,7 +115,11 @@ func read(ctx context.Context, db *sql.DB, rows []*row) (snapshot, error) {
 // server's clock has reached deadline, and counts them. It locks them in key
 // order, so two batches cannot deadlock. The stamp is assigned last because
 // some SQL modes show an assignment to those after it.
-func update(ctx context.Context, db *sql.DB, rows []*row, deadline int64) (int64, error) {
+func update(ctx context.Context, db *sql.DB, rows []*row, snap snapshot, deadline int64) (int64, error) {
+	longest := 0
+	for _, r := range rows {
+		longest = max(longest, len(r.next.queue))
+	}
 	pick := func(value func(*row) string) string {
 		return "CASE stamp " + join(rows, " ", func(r *row) string { return "WHEN " + num(r.stamp) + " THEN " + value(r) }) + " END"
 	}
@@ -119,11 +127,32 @@ func update(ctx context.Context, db *sql.DB, rows []*row, deadline int64) (int64
 		" SET mark = "+pick(func(r *row) string { return num(r.next.mark) })+
 		", expires = "+pick(func(r *row) string { return num(r.next.expires) })+
 		", sole = "+pick(func(r *row) string { return hexOrNull(r.next.sole) })+
-		", queue = "+pick(func(r *row) string { return hexOrNull(r.next.queue) })+
+		", queue = "+pick(func(r *row) string { return r.nextQueue(snap.packet) })+
 		", stamp = "+pick(func(r *row) string { return num(r.next.stamp) })+
 		" WHERE id IN ("+idList(rows)+")"+
 		" AND stamp IN ("+join(rows, ",", func(r *row) string { return num(r.stamp) })+")"+
+		" AND @@max_allowed_packet > "+strconv.Itoa(longest)+ // or CONCAT could give NULL
 		" AND "+liveClock+" < "+num(deadline))
+}
+
+// nextQueue is the new queue in SQL. Of a long one only the part that changed is
+// sent, but never to build one that is too long for a packet to replace.
+func (r *row) nextQueue(packet int) string {
+	old, next := r.queue, r.next.queue
+	if len(next) <= longQueue || 2*(len(next)+writeBytes) > packet {
+		return hexOrNull(next)
+	}
+	head, tail, most := 0, 0, min(len(old), len(next))
+	for head < most && old[head] == next[head] {
+		head++
+	}
+	for head+tail < most && old[len(old)-1-tail] == next[len(next)-1-tail] {
+		tail++
+	}
+	if head+tail == 0 { // and the column may be NULL
+		return hex(next)
+	}
+	return fmt.Sprintf("CONCAT(LEFT(queue, %d), %s, RIGHT(queue, %d))", head, hex(next[head:len(next)-tail]), tail)
 }
 
 // insert is update for rows that did not exist. One may have come and been
@@ -184,7 +213,7 @@ func idList(rows []*row) string {
 
 func num(n int64) string { return strconv.FormatInt(n, 10) }
 
-func hex[T string | []byte](b T) string { return fmt.Sprintf("X'%x'", b) }
+func hex[T string | []byte](b T) string { return "X'" + base16.EncodeToString([]byte(b)) + "'" }
 
 func hexOrNull[T string | []byte](b T) string {
 	if len(b) == 0 {

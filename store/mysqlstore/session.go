@@ -21,15 +21,36 @@ type session struct {
 	backoff func() backoff.BackOff // may be nil
 	sweeper *sweeper
 
-	// crowded says, by the last byte of a rowID, that the row last seen had more
-	// than one ticket, so that releaseSole would be a wasted round trip.
-	crowded [256]atomic.Bool
+	hints   [256]hint // by the last byte of a rowID
+	convoys convoys
+}
+
+// hint describes the row last seen. Only speed rests on it.
+type hint struct {
+	crowded atomic.Bool // it had several tickets, so releaseSole would be a wasted round trip
+	long    atomic.Bool // its queue was past longQueue
+}
+
+func newSession(db *sql.DB, cfg store.Config) *session {
+	s := &session{db: db, prefix: cfg.Prefix, backoff: cfg.Backoff, sweeper: newSweeper(db)}
+	s.convoys.turn = make(chan struct{}, 1)
+	s.convoys.run = func(ctx context.Context, ops []*store.Op) { s.run(ctx, s.group(ops)) }
+	return s
 }
 
 func (s *session) Do(ctx context.Context, ops []*store.Op) {
 	s.sweeper.start()
-	for rows := range slices.Chunk(s.group(ops), pageRows) {
-		b := batch{session: s, rows: rows}
+	rows := s.group(ops)
+	if slices.ContainsFunc(rows, func(r *row) bool { return s.hint(r).long.Load() }) {
+		s.convoys.do(ctx, ops)
+	} else {
+		s.run(ctx, rows)
+	}
+}
+
+func (s *session) run(ctx context.Context, rows []*row) {
+	for page := range slices.Chunk(rows, pageRows) {
+		b := batch{session: s, rows: page}
 		b.run(ctx)
 	}
 }
@@ -72,7 +93,7 @@ func adds(op *store.Op) bool {
 	return op.Kind == store.Acquire || op.Kind == store.Try || op.Kind == store.Seize
 }
 
-func (s *session) crowdedHint(r *row) *atomic.Bool { return &s.crowded[r.id[len(r.id)-1]] }
+func (s *session) hint(r *row) *hint { return &s.hints[r.id[len(r.id)-1]] }
 
 func (s *session) Scan(ctx context.Context, yield func(names []string) bool) error {
 	if err := probe(ctx, s.db); err != nil {
