@@ -54,10 +54,15 @@ func newBatonClient(w workload, server endpoint) (*client.Client, error) {
 	if !w.Traced {
 		return client.New(server.redis(0))
 	}
-	// Every span is sampled and reaches the exporter: blocking forbids drops.
+	return client.New(server.redis(0), telemetry()...)
+}
+
+// telemetry has the SDK record everything. Every span is sampled and reaches the
+// exporter: blocking forbids drops.
+func telemetry() []client.Option {
 	tracer := sdktrace.NewTracerProvider(
 		sdktrace.WithSampler(sdktrace.AlwaysSample()),
 		sdktrace.WithBatcher(tracetest.NewNoopExporter(), sdktrace.WithBlocking()))
 	meter := sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
-	return client.New(server.redis(0), client.WithTracerProvider(tracer), client.WithMeterProvider(meter))
+	return []client.Option{client.WithTracerProvider(tracer), client.WithMeterProvider(meter)}
 }

@@ -55,6 +55,19 @@ func (p printer) outcome(o outcome) {
 	}
 	title := fmt.Sprintf("%s: %s (measured round trip %s ms)", o.Name, o.Title, number(o.RoundTrip))
 	p.table(title, header, rows, 1)
+	p.timings(o)
+}
+
+func (p printer) timings(o outcome) {
+	var rows []table.Row
+	for _, t := range o.Timings {
+		cells := table.Row{t.What, t.Size}
+		for _, took := range t.Millis {
+			cells = append(cells, map[bool]string{true: number(took), false: "failed"}[took > 0])
+		}
+		rows = append(rows, cells)
+	}
+	p.table(o.Name+": "+o.Title, table.Row{"call or shape", "usual size", "Redis ms", "at 10×", "MariaDB ms", "at 10×"}, rows, 2)
 }
 
 // summary sets Baton beside the best peer of each workload, and then beside its targets.

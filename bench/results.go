@@ -20,10 +20,11 @@ type results struct {
 // An outcome is the result of one workload or scale check.
 type outcome struct {
 	Name, Title string
-	RoundTrip   float64 `json:",omitempty"` // in ms, as measured on the idle server
-	Rows        []row   `json:",omitempty"`
-	Checks      []check `json:",omitempty"`
-	Error       string  `json:",omitempty"`
+	RoundTrip   float64  `json:",omitempty"` // in ms, as measured on the idle server
+	Rows        []row    `json:",omitempty"`
+	Checks      []check  `json:",omitempty"`
+	Timings     []timing `json:",omitempty"`
+	Error       string   `json:",omitempty"`
 }
 
 // A row is one contender on one workload.

@@ -44,9 +44,8 @@ func runSuite(ctx context.Context, f flags, show func(outcome)) (results, error)
 	}
 	for _, s := range scaleChecks {
 		if f.Workloads.MatchString(s.name) && f.Contenders.MatchString(batonName) {
-			add(outcome{Name: s.name, Title: s.title}, redisServer, func(o *outcome, server endpoint) (err error) {
-				o.Checks, err = s.run(ctx, server)
-				return err
+			add(outcome{Name: s.name, Title: s.title}, redisServer, func(o *outcome, server endpoint) error {
+				return s.run(ctx, server, o)
 			})
 		}
 	}

@@ -114,10 +114,19 @@ var workloads = []workload{
 // scaleChecks measure Baton alone, once, in this process and with no added delay.
 var scaleChecks = []struct {
 	name, title string
-	run         func(context.Context, endpoint) ([]check, error)
+	run         func(context.Context, endpoint, *outcome) error
 }{
-	{"leases", "100,000 leases held for three TTLs", leaseScale{leases: 100_000, ttl: defaultTTL}.run},
-	{"queue", "10,000 queued tickets against 100", queueScale{short: 100, long: 10_000, samples: 300}.run},
+	{"leases", "100,000 leases held for three TTLs", checked(leaseScale{leases: 100_000, ttl: defaultTTL}.run)},
+	{"queue", "10,000 queued tickets against 100", checked(queueScale{short: 100, long: 10_000, samples: 300}.run)},
+	{"calls", "every call at its usual size and ten times that", callScale{shapes, 150 * ms}.run},
+}
+
+// checked adapts a scale check whose whole result is its checks.
+func checked(run func(context.Context, endpoint) ([]check, error)) func(context.Context, endpoint, *outcome) error {
+	return func(ctx context.Context, server endpoint, o *outcome) (err error) {
+		o.Checks, err = run(ctx, server)
+		return err
+	}
 }
 
 var (
