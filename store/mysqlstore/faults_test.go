@@ -145,7 +145,7 @@ func TestPausedClientBlocksNobodyAndGetsNoOldNumber(t *testing.T) {
 			})
 			want(t, s, store.Done, inspect("a")) // connects
 			late := want(t, s, store.Held, acquire("a"))
-			require.Greater(t, late.Reply.Number, rival.Reply.Number)
+			require.Greater(t, late.Number, rival.Number)
 		})
 	}
 }
@@ -207,8 +207,8 @@ func TestRacingFirstInsertsAndARowDeletedByHand(t *testing.T) {
 			}
 		}
 		require.Len(t, winners, 1)
-		require.Greater(t, winners[0].Reply.Number, last)
-		last = winners[0].Reply.Number
+		require.Greater(t, winners[0].Number, last)
+		last = winners[0].Number
 
 		run(t, db, "DELETE FROM baton_locks")
 		want(t, s, store.Gone, renew(winners[0]))
@@ -244,7 +244,7 @@ func TestOverlappingBatchesExcludeEachOther(t *testing.T) {
 				for _, op := range ops {
 					if i := len(op.Name) - 1; assert.NoError(t, op.Err) && op.Status == store.Held {
 						assert.False(t, inside[i].Swap(true), "two holders")
-						assert.Less(t, numbers[i].Swap(op.Reply.Number), op.Reply.Number)
+						assert.Less(t, numbers[i].Swap(op.Number), op.Number)
 						won = append(won, release(op))
 					}
 				}
@@ -302,5 +302,5 @@ func TestOutageIsAnErrorWorthRetrying(t *testing.T) {
 	require.False(t, op.Final)
 
 	require.NoError(t, srv.Restart())
-	require.Equal(t, held.Reply.Number, want(t, s, store.Held, op).Reply.Number)
+	require.Equal(t, held.Number, want(t, s, store.Held, op).Number)
 }

@@ -103,7 +103,7 @@ func TestSessionSettingsChangeNothing(t *testing.T) {
 			a, b := acquire("\xbf'a"), acquire("b")
 			a.Request.Content = "\xbf\\'\x00"
 			want(t, s, store.Held, a, b)
-			require.InDelta(t, time.Now().UnixMicro(), a.Reply.Number, 30e6)
+			require.InDelta(t, time.Now().UnixMicro(), a.Number, 30e6)
 			require.ElementsMatch(t, []string{a.Name, b.Name}, scan(t, s))
 			seen := want(t, other, store.Done, inspect(a.Name)).Tickets[0]
 			require.InDelta(t, time.Minute, seen.Left, float64(30*time.Second))
@@ -115,7 +115,7 @@ func TestSessionSettingsChangeNothing(t *testing.T) {
 			want(t, s, store.Done, release(a))
 			want(t, s, store.Done, release(b))
 			want(t, s, store.Gone, release(b))
-			require.Greater(t, want(t, s, store.Held, renew(next)).Reply.Number, a.Reply.Number)
+			require.Greater(t, want(t, s, store.Held, renew(next)).Number, a.Number)
 
 			run(t, plain, "UPDATE baton_locks SET expires = 0")
 			require.NoError(t, sweep(t.Context(), db))
@@ -156,7 +156,7 @@ func TestWaiterLearnsWhoHoldsAndWhenToAskAgain(t *testing.T) {
 	want(t, s, store.Done, release(want(t, s, store.Held, acquire("a"))))
 	do(s, holder, first, second)
 	require.Equal(t, store.Reply{
-		Status: store.Queued, Left: store.WaitTTL, Now: holder.Reply.Number / 1000, Wake: duration(minWake), Holder: holder.Request.Trace,
+		Status: store.Queued, Left: store.WaitTTL, Now: holder.Number / 1000, Wake: duration(minWake), Holder: holder.Request.Trace,
 	}, first.Reply)
 	require.Equal(t, store.Reply{Status: store.Queued, Left: store.WaitTTL, Now: first.Now, Wake: duration(2 * minWake)}, second.Reply)
 
@@ -271,12 +271,12 @@ func TestNumbersRiseWhenTheClockStepsBack(t *testing.T) {
 	const hour = 3600_000_000
 	run(t, db, fmt.Sprint("UPDATE baton_locks SET mark = mark + ", hour))
 	second := want(t, s, store.Held, acquire("a"))
-	require.Equal(t, first.Reply.Number+hour+1, second.Reply.Number)
+	require.Equal(t, first.Number+hour+1, second.Number)
 
 	run(t, db, "UPDATE baton_locks SET expires = 0")
 	require.NoError(t, sweep(t.Context(), db))
 	require.Zero(t, count(t, db, "SELECT COUNT(*) FROM baton_locks"))
-	require.Equal(t, second.Reply.Number+1, want(t, s, store.Held, acquire("a")).Reply.Number)
+	require.Equal(t, second.Number+1, want(t, s, store.Held, acquire("a")).Number)
 }
 
 func BenchmarkLockUnlock(b *testing.B) {
