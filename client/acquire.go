@@ -100,13 +100,17 @@ func (a *attempt) run() error {
 	}
 	for {
 		if err = a.takeAll(todo); err == nil {
-			// A grant that raced with the end of the context is handed back.
 			a.check()
-			err = cmp.Or(a.caller.Err(), a.lossSoFar())
+			err = a.caller.Err() // a grant that raced with its end is handed back
 		}
+		a.mu.Lock()
+		err = cmp.Or(err, a.cause)
+		lostAName := a.lostAName
+		a.lostAName = false
+		a.mu.Unlock()
 		// A name that was lost before the caller had it can be asked for again, by
 		// a call that may wait and has nothing to lose by starting over.
-		if !errors.Is(err, ErrLost) || !a.lostAName() || len(todo) < len(a.claims) ||
+		if !errors.Is(err, ErrLost) || !lostAName || len(todo) < len(a.claims) ||
 			!slices.ContainsFunc(a.claims, func(c Claim) bool { return c.waits() }) {
 			return err
 		}
@@ -148,9 +152,9 @@ func (a *attempt) outerHold(name string) *hold {
 }
 
 // ask sends the claims at run. If there are several they are only tried, unless
-// they are to queue together.
-func (a *attempt) ask(run []int, together bool) error {
-	tryOnly := len(run) > 1 && !together
+// they are to queue jointly.
+func (a *attempt) ask(run []int, jointly bool) error {
+	tryOnly := len(run) > 1 && !jointly
 	if tryOnly || !a.claims[run[0]].waits() {
 		// It must not find its own earlier ticket in the way.
 		if err := a.awaitWithdrawals(a.caller.Done(), a.limit); err != nil {
@@ -172,8 +176,8 @@ func (a *attempt) ask(run []int, together bool) error {
 	if len(a.claims) > 1 || a.withdrawals != nil {
 		now = time.Now()
 	}
-	if together {
-		a.client.engine.JoinTogether(requests, now)
+	if jointly {
+		a.client.engine.JoinAtOnce(requests, now)
 	} else {
 		a.client.engine.Join(requests, now)
 	}
@@ -252,28 +256,11 @@ func (a *attempt) timeout(i int) error {
 	return named(a.claims[i].Name, a.settings.label, err)
 }
 
-// lostAName reports whether it got a name and lost it again.
-func (a *attempt) lostAName() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return slices.ContainsFunc(a.holds, func(h *hold) bool { return h != nil && h.lost != nil })
-}
-
-// lossSoFar is the cause if a name was refused or lost during the acquire.
-func (a *attempt) lossSoFar() error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.cause
-}
-
 // withdraw gives up the holds at indexes, held or not.
 func (a *attempt) withdraw(indexes []int) {
 	var riders []*queue.Rider
 	a.mu.Lock()
 	for _, i := range indexes {
-		if h := a.holds[i]; h != nil && !h.answered {
-			a.unanswered--
-		}
 		riders = a.dropFrom(a.holds[i:i+1], riders)
 		a.holds[i] = nil
 	}
@@ -281,7 +268,6 @@ func (a *attempt) withdraw(indexes []int) {
 		a.cause, a.limited = nil, false
 	}
 	a.mu.Unlock()
-	a.signal() // what is left may all be answered
 	a.withdrawals = append(a.withdrawals, a.client.engine.Withdraw(riders))
 }
 

@@ -21,7 +21,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -48,8 +47,6 @@ type Client struct {
 	events   *hooks.Stream
 	// losses finishes lost leases, away from the timers that found them lost.
 	losses *serial.Queue[*Lease]
-	// orderedUntil, unless nil, is when several names may be taken together again.
-	orderedUntil atomic.Pointer[time.Time]
 }
 
 // New returns a client over any go-redis client but a Ring. It does not wait for
@@ -118,6 +115,9 @@ func (c *Client) TryLock(ctx context.Context, name string, opts ...LockOption) (
 // LockAll is Lock for several names, all or none, under one lease that is lost
 // if any of them is. Repeats count once. Calls cannot deadlock each other,
 // whatever the order of their names.
+//
+// It holds some names while it waits for the next in sorted order, so a caller that
+// holds one of them and asks for an earlier one can deadlock with it.
 func (c *Client) LockAll(ctx context.Context, names []string, opts ...LockOption) (*Lease, error) {
 	return c.acquire(ctx, claimsOf(names, false), opts, false)
 }

@@ -13,9 +13,10 @@ func (l *Lease) Downgrade(ctx context.Context) error {
 	return l.convert(Read, func(h *hold) (int64, error) { return 0, l.client.engine.Downgrade(ctx, &h.rider) })
 }
 
-// Upgrade turns a read lease on one name into a write lease, with a new fence, if
-// it is the only holder. It never waits for other readers, since two that did
-// would deadlock: it fails with ErrBusy. After any error it is still a read lease.
+// Upgrade turns a read lease on one name into a write lease, with a fence above
+// every other reader's, if it is the only holder. It never waits for other
+// readers, since two that did would deadlock: it fails with ErrBusy. After any
+// error it is still a read lease.
 func (l *Lease) Upgrade(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err

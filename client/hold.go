@@ -25,8 +25,6 @@ type hold struct {
 	oneLease      [1]*Lease
 	// fence is 0 until it is held.
 	fence int64
-	// answered says that it was granted or refused.
-	answered bool
 	// lost is why it is held no longer.
 	lost error
 	// converting says that an Upgrade or a Downgrade is under way.
@@ -51,7 +49,7 @@ func (h *hold) Failed(err error)    { h.answer(0, err) }
 func (h *hold) answer(fence int64, err error) {
 	h.first.mu.Lock()
 	defer h.first.mu.Unlock()
-	h.fence, h.answered = fence, true
+	h.fence = fence
 	for _, l := range h.leases {
 		// A claim that may wait is busy only when it was tried with others first.
 		if l.unanswered--; err != nil && (!errors.Is(err, ErrBusy) || !h.waits) {
@@ -69,6 +67,7 @@ func (h *hold) Lost(cause error) {
 		h.reachLimit() // in case this overtook LimitReached
 	}
 	for _, l := range slices.Clone(h.leases) {
+		l.lostAName = true
 		l.lose(named(h.name, l.settings.label, cause))
 	}
 }

@@ -142,10 +142,10 @@ func (c *Client) List(ctx context.Context, match func(name string) bool) iter.Se
 }
 
 // ForceRelease takes name from whoever holds it, and lets the next waiter in at
-// once. The holders' contexts end with ErrLost and the reason, but only their
-// fences stop work that is already under way. Goroutines that were waiting for a
-// turn on a holder's ticket queue again, at the back. It fails with ErrNotHeld if nobody
-// holds the lock.
+// once. The holders' contexts end with ErrLost and the reason (without pub/sub, at
+// their next renewal and with no reason), but only their fences stop work that is
+// already under way. Goroutines that were waiting for a turn on a holder's ticket
+// queue again, at the back. It fails with ErrNotHeld if nobody holds the lock.
 func (c *Client) ForceRelease(ctx context.Context, name, reason string) error {
 	// Naming the holders keeps a resent request from hitting their successors. On
 	// a hot key they may be gone by then, which has the same effect.

@@ -59,6 +59,7 @@ type Lease struct {
 	renewals   int // of all its holds
 	queued     bool
 	limited    bool
+	lostAName  bool // rather than being refused one
 }
 
 // keep is a Claim.Keep that Lease.Keep has yet to start.

@@ -104,8 +104,8 @@ func WithGroup(group func(name string) string) Option {
 // WithBackoff paces reconnection, retries, and polling when there is no pub/sub.
 // The default grows from 5 ms to 200 ms. A policy that stops, or pauses for long,
 // cannot strand a waiter: each asks at least every 700 ms, and on MySQL sooner
-// when it is near the head of a moving queue. The factory must return
-// a new policy at each call, and must not block.
+// when it is near the head of a moving queue. The factory must return a new policy
+// at each call, and must not block.
 func WithBackoff(factory func() backoff.BackOff) Option {
 	return option(func(c *config) error {
 		if factory == nil || factory() == nil {

@@ -25,6 +25,7 @@ type LockOption interface {
 type settings struct {
 	terms                    watchdog.Terms
 	maxWait, window, minHold time.Duration
+	joint                    bool
 	depth                    int
 	owner, content, label    string
 }
@@ -114,7 +115,7 @@ func WithMaxRenewals(n int) LockOption {
 func WithMaxHold(d time.Duration) LockOption {
 	return lockOption(func(s *settings) error {
 		s.terms.MaxHold = d
-		return checkDuration("maximum hold", d, 1)
+		return checkDuration("maximum hold", d, time.Millisecond)
 	})
 }
 
@@ -138,10 +139,26 @@ func WithFairWindow(d time.Duration) LockOption {
 	})
 }
 
+// WithJointQueue makes a call on 2 to 64 names join all their queues in one step,
+// rather than one after another. Under heavy contention with short holds, as in
+// transfers among a few accounts, that is several times as fast.
+//
+// Use it for every call on several of those names, and do not nest locks on them.
+// The two ways block each other, and a joint call that has kept a later name idle
+// for a second, for that reason or behind a long hold, gives up its places and
+// queues again. It has no effect on a cluster or on MySQL.
+func WithJointQueue() LockOption {
+	return lockOption(func(s *settings) error {
+		s.joint = true
+		return nil
+	})
+}
+
 // WithReentry lets a call whose context comes from a live lease on the same name
 // enter again, up to depth leases at once, the first included. They share the
 // first one's fence, TTL and limits, and the last Unlock releases the lock.
-// Without it, or past depth, such a call fails at once with ErrReentry.
+// Goroutines that enter this way do not exclude each other. Without it, or past
+// depth, such a call fails at once with ErrReentry.
 func WithReentry(depth int) LockOption {
 	return lockOption(func(s *settings) error {
 		if s.depth = depth; depth < 1 {
@@ -152,8 +169,10 @@ func WithReentry(depth int) LockOption {
 }
 
 // WithOwner lets any process that knows token enter this hold instead of waiting
-// for it, with the same fence. Use a new random token for each hold: callers
-// with equal tokens do not exclude each other. Only a digest reaches the server.
+// for it, with the same fence. Callers with equal tokens do not exclude each
+// other, so use a new random token for each hold, never a host's or a service's
+// name, and give it to New only in a client made for that one hold. Only a digest
+// reaches the server.
 //
 // A caller that enters this way takes charge: it renews the hold, and its Unlock
 // releases it for everyone, so a web request can lock (see Lease.Detach) and a

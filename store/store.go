@@ -101,7 +101,7 @@ type Session interface {
 
 // Listener is the client's side of a Session.
 type Listener interface {
-	// Notice delivers news of a ticket or a name. Notices may be lost or late.
+	// Notice delivers news of a ticket or a name. Notices may be lost, late or repeated.
 	Notice(Notice)
 	// Link reports that notices now arrive (nil) or that they do not, and why.
 	// Each call has every ticket checked, so a failure is reported only once.

@@ -138,7 +138,7 @@ func play(t *testing.T, session store.Session, name string, s script) (outcomes 
 				}
 				do(inspect)
 			}
-			numbers[st.ticket] = cmp.Or(op.Reply.Number, numbers[st.ticket])
+			numbers[st.ticket] = cmp.Or(op.Number, numbers[st.ticket])
 			outcomes = append(outcomes, outcome{st, op.Reply, inspect.Tickets})
 		}
 	}

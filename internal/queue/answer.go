@@ -70,7 +70,7 @@ func (t *ticket) answered(c *call, sent, now time.Time) {
 func refusal(c *call) error {
 	switch c.Status {
 	case store.WrongSize:
-		return fmt.Errorf("%w: size %d disagrees with the live size %d", ErrInvalid, c.Request.Size, c.Reply.Size)
+		return fmt.Errorf("%w: size %d disagrees with the live size %d", ErrInvalid, c.Request.Size, c.Size)
 	case store.WrongMode:
 		return fmt.Errorf("%w: the owner holds it in another mode", ErrReentry)
 	default:

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/batonlock/baton/internal/alarm"
+	"github.com/batonlock/baton/store"
 )
 
 const (
@@ -14,7 +15,7 @@ const (
 	maxGather = 10 * time.Millisecond
 )
 
-// cohort brings turns to callers that queue on several names together.
+// cohort brings turns to callers that queue on several names in one step.
 //
 // Such a caller cannot board a ticket that is already queued: it would be ahead
 // of others on one name and behind them on another, and they would deadlock. But
@@ -28,8 +29,8 @@ type cohort struct {
 	parties []*party // which have no ticket yet
 }
 
-// JoinTogether is Join for one caller's requests, which must all queue in one step.
-func (e *Engine) JoinTogether(requests []Request, now time.Time) {
+// JoinAtOnce is Join for one caller's requests, which must all queue in one step.
+func (e *Engine) JoinAtOnce(requests []Request, now time.Time) {
 	e.mu.Lock()
 	defer e.flushAndUnlock()
 	c := &e.cohort
@@ -62,11 +63,15 @@ func (c *cohort) partyFor(q *Request, gathers bool, now time.Time) *party {
 	return p
 }
 
-// departIfClear sends the cohort once no other party of this client is ahead of it.
+// departIfClear sends the cohort once no other party of this client is in its way.
 func (c *cohort) departIfClear(now time.Time) {
-	if !slices.ContainsFunc(c.parties, func(p *party) bool { return p.prev != nil && !p.prev.gathering }) {
+	if !slices.ContainsFunc(c.parties, (*party).blocked) {
 		c.depart(now)
 	}
+}
+
+func (p *party) blocked() bool {
+	return p.prev != nil && !p.prev.gathering && (p.request.Mode == store.Exclusive || p.request.Mode != p.prev.request.Mode)
 }
 
 func (c *cohort) depart(now time.Time) {

@@ -97,7 +97,7 @@ func (e *Engine) newParty(q *Request, now time.Time) *party {
 
 // takes reports whether the party is open and asks what q does.
 func (p *party) takes(q *Request) bool {
-	if !p.open || q.Kind != p.kind || q.Terms.TTL != p.ttl || q.Window != p.window {
+	if !p.open || q.Kind != p.kind || q.Terms.TTL != p.ttl || q.Window != p.window || q.Persistent && !p.persistent && !p.queued {
 		return false
 	}
 	same := q.Request

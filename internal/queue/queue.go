@@ -34,7 +34,7 @@ import (
 var (
 	ErrBusy       = errors.New("busy")
 	ErrLost       = errors.New("lease lost")
-	ErrRenewLimit = errors.New("renewal limit reached")
+	ErrRenewLimit = errors.New("renewal or hold limit reached")
 	ErrNotHeld    = errors.New("not held")
 	ErrReentry    = errors.New("re-entry refused")
 	ErrClosed     = errors.New("client closed")

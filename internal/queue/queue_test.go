@@ -6,6 +6,10 @@ package queue_test
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -183,8 +187,8 @@ func TestRidersUseIdlePermitsAheadOfALaterLargeRequest(t *testing.T) {
 	require.NotNil(t, receive(t, large))
 }
 
-func TestLockAllYieldsToACallerThatNestsInOrder(t *testing.T) {
-	_, a, b, _ := start(t)
+func TestJointCallYieldsToACallerThatNestsInOrder(t *testing.T) {
+	_, a, b, _ := start(t, client.WithJointQueue())
 	ctx := t.Context()
 	outer := a.must(a.Lock(ctx, "a"))
 	all := b.queue(func() (*client.Lease, error) { return b.LockAll(ctx, []string{"a", "b"}) })
@@ -215,9 +219,9 @@ func TestRefusedSubscriptionDoesNotKeepHoldersAsking(t *testing.T) {
 	}, patience, time.Millisecond)
 }
 
-func TestCallsOnSeveralNamesTakeTurnsOnSharedTickets(t *testing.T) {
+func TestJointCallsTakeTurnsOnSharedTickets(t *testing.T) {
 	const callers = 30
-	_, a, b, _ := start(t)
+	_, a, b, _ := start(t, client.WithJointQueue())
 	ctx := t.Context()
 	held := b.must(b.Lock(ctx, "a"))
 	fences := make(chan int64)
@@ -244,4 +248,35 @@ func TestCallsOnSeveralNamesTakeTurnsOnSharedTickets(t *testing.T) {
 		last = fence
 	}
 	a.must(a.LockAll(ctx, []string{"a", "b0", "b1", "b2"}))
+}
+
+func TestJointCallsExcludeEachOtherAndFinish(t *testing.T) {
+	_, a, b, _ := start(t)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	var inside [5]atomic.Int32
+	var workers sync.WaitGroup
+	for seed := range uint64(16) {
+		workers.Go(func() {
+			n, random := []node{a, b}[seed%2], rand.New(rand.NewPCG(seed, 0))
+			for range 100 {
+				ids := random.Perm(len(inside))[:2+random.IntN(2)]
+				l, err := n.LockAll(ctx, client.Names("k", ids...), client.WithJointQueue())
+				if !assert.NoError(t, err) {
+					return
+				}
+				for _, id := range ids {
+					assert.EqualValues(t, 1, inside[id].Add(1))
+				}
+				runtime.Gosched()
+				for _, id := range ids {
+					inside[id].Add(-1)
+				}
+				assert.NoError(t, l.Unlock(ctx))
+			}
+		})
+	}
+	workers.Wait()
+	_, err := a.LockAll(ctx, client.Names("k", rand.Perm(65)...), client.WithJointQueue())
+	require.ErrorIs(t, err, client.ErrInvalid)
 }

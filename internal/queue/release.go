@@ -105,7 +105,7 @@ func (r *Receipt) Done() <-chan struct{} {
 	return r.done
 }
 
-// Err, once Done, is a server's error, or ErrLost if a lock was gone already.
+// Err is, once Done, a server's error, or ErrLost if a lock was gone already.
 func (r *Receipt) Err() error {
 	if r == nil {
 		return nil
