@@ -13,8 +13,8 @@ import (
 	"github.com/batonlock/baton/store/mysqlstore"
 )
 
-// openBaton uses Baton's default options and a default go-redis client. On
-// MariaDB it has the same pool as the baseline.
+// openBaton uses Baton's default options, unless the workload names one, and a
+// default go-redis client. On MariaDB it has the same pool as the baseline.
 func openBaton(w workload, server endpoint) (lockFunc, error) {
 	c, err := newBatonClient(w, server)
 	if err != nil {
@@ -28,6 +28,8 @@ func openBaton(w workload, server endpoint) (lockFunc, error) {
 			return rwlock.New(c, r.names[0]).RLock(ctx)
 		case w.ReadShare > 0:
 			return rwlock.New(c, r.names[0]).Lock(ctx)
+		case w.Joint:
+			return c.LockAll(ctx, r.names, client.WithJointQueue())
 		case w.Pairs:
 			return c.LockAll(ctx, r.names)
 		}

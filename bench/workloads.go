@@ -96,6 +96,11 @@ var workloads = []workload{
 		targets: []target{rate.times(atLeast, 1)},
 	},
 	{
+		Name: "transfers-joint", Procs: 4, Workers: 16, Keys: 16, Delay: ms, Pairs: true, Joint: true,
+		peers: polling("redislock"), rival: "redislock-1ms",
+		targets: []target{rate.times(atLeast, 1)},
+	},
+	{
 		Name: "cluster", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Server: redisCluster,
 		peers: mutexPeers, rival: "redislock-20ms",
 		targets: []target{rate.times(atLeast, 10)},
@@ -154,6 +159,7 @@ type workload struct {
 	Pairs     bool    // each call locks two keys
 
 	Background bool // calls get context.Background, not one that can be cancelled
+	Joint      bool // Baton runs WithJointQueue
 	Traced     bool // Baton runs with the OpenTelemetry SDK recording everything
 
 	peers   []string
@@ -191,6 +197,7 @@ func (w workload) String() string {
 	add(w.Work > 0, "%v of work", w.Work)
 	add(w.Pause > 0, "%v between", w.Pause)
 	add(w.Background, "background context")
+	add(w.Joint, "WithJointQueue")
 	add(w.Traced, "Baton traced")
 	add(w.Server != redisServer, "on %s", w.Server)
 	return s

@@ -164,6 +164,9 @@ func (l *Lease) finishLoss() {
 // check ends the lease now if its time is up but its timer is late, as after a
 // pause of the process.
 func (l *Lease) check() {
+	if len(l.holds) > 1 && time.Until(l.Expiry()) > 0 {
+		return // without reading the clock for each name
+	}
 	for _, h := range l.holds {
 		l.client.engine.Check(&h.rider)
 	}

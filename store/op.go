@@ -146,6 +146,9 @@ type Reply struct {
 	// Wake, if positive, is how soon a Queued ticket should ask again: because a
 	// ticket ahead of it may have expired or, without notices, been released.
 	Wake time.Duration
+	// Far says that so many wait ahead of a Queued ticket that it need not poll
+	// but at Wake and at its heartbeat.
+	Far bool
 	// Holder is a holder's Trace, for an Acquire that has one and is Queued.
 	Holder string
 

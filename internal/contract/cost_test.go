@@ -101,7 +101,7 @@ func TestWaitersOnManyNamesShareOneSubscription(t *testing.T) {
 			n.start(way(exclusive).at(name))
 		}
 		w.eventually("every name is subscribed", func() bool { return n.heard(store.Watching) >= len(names) })
-		assert.Equal(t, 1, n.proxy.KillSubscribers())
+		assert.LessOrEqual(t, n.proxy.KillSubscribers(), either(w.backend == cluster, 1+3, 1), "and one for each cluster primary")
 	})
 }
 

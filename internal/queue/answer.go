@@ -138,7 +138,7 @@ func (t *ticket) wait(reply *store.Reply, sent, now time.Time) {
 	if reply.Wake > 0 {
 		t.wakeBy(sent.Add(reply.Wake), now)
 	}
-	if !e.linked {
+	if !e.linked && !reply.Far {
 		t.wakeBy(now.Add(t.backOff()), now)
 	}
 }

@@ -224,15 +224,17 @@ func TestJointCallsTakeTurnsOnSharedTickets(t *testing.T) {
 	_, a, b, _ := start(t, client.WithJointQueue())
 	ctx := t.Context()
 	held := b.must(b.Lock(ctx, "a"))
-	fences := make(chan int64)
+	fences := make(chan int64, callers)
+	var running sync.WaitGroup
+	defer running.Wait()
 	for i := range callers {
-		go func() {
-			l, err := b.LockAll(ctx, []string{"a", fmt.Sprint("b", i%3)})
+		running.Go(func() {
+			l, err := b.LockAll(ctx, []string{"a", fmt.Sprint("b", i%3)}, client.WithMaxWait(patience))
 			if assert.NoError(t, err) {
 				fences <- l.FenceOf("a")
-				assert.NoError(t, l.Unlock(context.Background()))
+				assert.NoError(t, l.Unlock(ctx))
 			}
-		}()
+		})
 	}
 	for range callers {
 		receive(t, b.waits)

@@ -16,6 +16,8 @@ const (
 	waitSlack = int64(500 * time.Millisecond / time.Microsecond)
 	// minWake is the least time, for each place in the queue, between polls.
 	minWake = 250
+	// farPlace is the place past which a waiter's turn is about a heartbeat away at best.
+	farPlace = 256
 )
 
 // ticket is a holder or a waiter. Its times are in the server's microseconds.
@@ -267,6 +269,7 @@ func (q *queue) queued(t *ticket, op *store.Op) store.Reply {
 	// place: promptly near the head of a moving queue, seldom behind a long hold.
 	place := int64(max(t.rank-q.waiters[0].rank, 0) + 1)
 	r.Wake = duration(min(next-q.now, place*max((q.now-granted)/4, minWake)))
+	r.Far = place > farPlace
 	return r
 }
 

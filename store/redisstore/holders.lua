@@ -128,6 +128,12 @@ function H.evict(arg)
     if tonumber(sub(r, NUMBER)) == tonumber(number) then
       drop(id, r)
       revoke(id, r, 'e', sub(arg, at))
+      -- One of many readers or permits: evicting them all must not cost their square.
+      local _, weight, _, owner = shape(r)
+      if not found and not owner and sub(r, KEPT) == '0' and mode ~= 'x' and used > weight then
+        used = used - weight
+        return true
+      end
       found = true
     end
   end
