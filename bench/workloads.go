@@ -17,7 +17,7 @@ var workloads = []workload{
 	},
 	{
 		Name: "hot-delay", Procs: 4, Workers: 16, Keys: 1, Delay: ms,
-		peers: mutexPeers, rival: "redislock-20ms",
+		peers: mutexPeers, rival: "redislock-5ms",
 		targets: []target{rate.times(atLeast, 15), p99.times(atMost, 1.0/30)},
 	},
 	{
@@ -32,18 +32,18 @@ var workloads = []workload{
 	},
 	{
 		Name: "single", Procs: 1, Workers: 1, Keys: 1, Background: true,
-		peers: uncontendedPeers, rival: "redislock-1ms",
+		peers: uncontendedPeers, rival: "redsync-1ms",
 		// One trip to lock and one to unlock; the rest allows for the harness's own probes.
 		targets: []target{rate.times(atLeast, 0.9), trips.is(atMost, 2.01)},
 	},
 	{
 		Name: "single-cancel", Procs: 1, Workers: 1, Keys: 1,
-		peers: uncontendedPeers, rival: "redislock-1ms",
+		peers: uncontendedPeers, rival: "redsync-1ms",
 		targets: []target{rate.times(atLeast, 0.8), trips.is(atMost, 2.01)},
 	},
 	{
 		Name: "traced", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Traced: true,
-		peers: mutexPeers, rival: "redislock-20ms",
+		peers: mutexPeers, rival: "redislock-5ms",
 		targets: []target{rate.times(atLeast, 10)},
 	},
 	{
@@ -68,12 +68,12 @@ var workloads = []workload{
 	},
 	{
 		Name: "semaphore", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Permits: 4,
-		peers: polling("lua"), rival: "lua-20ms",
+		peers: polling("lua"), rival: "lua-5ms",
 		targets: []target{rate.times(atLeast, 5), p99.times(below, 1)},
 	},
 	{
 		Name: "semaphore-work", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Permits: 4, Work: ms,
-		peers: polling("lua"), rival: "lua-20ms",
+		peers: polling("lua"), rival: "lua-5ms",
 	},
 	{
 		Name: "semaphore-long", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Permits: 4, Work: 20 * ms,
@@ -88,7 +88,7 @@ var workloads = []workload{
 	},
 	{
 		Name: "reads-work", Procs: 4, Workers: 16, Keys: 1, Delay: ms, ReadShare: 0.9, Work: ms,
-		peers: polling("lua"), rival: "lua-20ms",
+		peers: polling("lua"), rival: "lua-5ms",
 	},
 	{
 		Name: "transfers", Procs: 4, Workers: 16, Keys: 16, Delay: ms, Pairs: true,
@@ -102,7 +102,7 @@ var workloads = []workload{
 	},
 	{
 		Name: "cluster", Procs: 4, Workers: 16, Keys: 1, Delay: ms, Server: redisCluster,
-		peers: mutexPeers, rival: "redislock-20ms",
+		peers: mutexPeers, rival: "redislock-5ms",
 		targets: []target{rate.times(atLeast, 10)},
 	},
 	{
