@@ -53,7 +53,7 @@ func TestAReleaseWakesNoHerd(t *testing.T) {
 		calls[0].lease()
 		w.stillWaiting(calls[1:]...)
 		w.eventually("the first hears of its grant", func() bool { return nodes[0].heard(store.Granted) > 0 }) // twice on a cluster
-		assert.Zero(t, nodes[1].heard(store.Granted)) // it may be told of the new holder's expiry
+		assert.Zero(t, nodes[1].heard(store.Granted))                                                          // it may be told of the new holder's expiry
 		for _, n := range nodes[2:] {
 			assert.Zero(t, n.heard(store.Granted, store.Due, store.Doubt))
 		}
