@@ -143,6 +143,15 @@ func (c *Cluster) Failover(key string) error {
 	if err := waitFor("the failover", func() error { return replica.says([]any{"role"}, "[master") }); err != nil {
 		return err
 	}
+	// A node that was itself the primary moments ago can still hold writes back
+	// from that failover, for several seconds.
+	err = waitFor("the new primary to take writes", func() error {
+		_, err := replica.do("eval", "return 1", 0)
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	return c.Settle()
 }
 
