@@ -22,7 +22,7 @@ const (
 // callers that reach the server in one step can share tickets, if each name
 // serves them in the order in which they came. So a caller that must wait for
 // another of this client's anyway waits here, and the cohort goes out when all of
-// those are done, or when the fair window closes.
+// those are done, or after the fair window or maxGather, whichever is less.
 type cohort struct {
 	engine  *Engine
 	alarm   alarm.Alarm

@@ -17,11 +17,7 @@ func (e *Engine) Downgrade(ctx context.Context, r *Rider) error {
 		return ErrNotHeld
 	}
 	r.reads = true
-	// While writers wait for their turn on the ticket, no reader could enter anyway.
-	var c *call
-	if len(r.party.waiting) == 0 {
-		c = r.ticket.shareIfAllRead()
-	}
+	c := r.ticket.shareIfAllRead()
 	if c == nil {
 		e.mu.Unlock()
 		return nil
@@ -30,8 +26,10 @@ func (e *Engine) Downgrade(ctx context.Context, r *Rider) error {
 }
 
 // shareIfAllRead tells the server when an exclusive ticket has only readers left.
+// While writers wait for their turn on it, no reader could enter anyway.
 func (t *ticket) shareIfAllRead() *call {
-	if t.mode != store.Exclusive || slices.ContainsFunc(t.riders, func(r *Rider) bool { return !r.reads }) {
+	if t.mode != store.Exclusive || len(t.party.waiting) > 0 ||
+		slices.ContainsFunc(t.riders, func(r *Rider) bool { return !r.reads }) {
 		return nil
 	}
 	t.mode = store.Shared
@@ -60,7 +58,7 @@ func (e *Engine) Upgrade(ctx context.Context, r *Rider) (fence int64, err error)
 		r.party.advance(time.Now()) // undoes an upgrade that got through all the same
 		return 0, err
 	}
-	return t.number<<TurnBits | int64(t.turns-1), nil
+	return t.fence(t.turns - 1), nil
 }
 
 // await releases the mutex and waits for the outcome of c.

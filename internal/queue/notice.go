@@ -7,6 +7,9 @@ import (
 	"github.com/batonlock/baton/store"
 )
 
+// maxEarly bounds the notices kept for a ticket whose Acquire is unanswered.
+const maxEarly = 16
+
 func revoked(n store.Notice) error {
 	switch {
 	case n.Kind == store.Disowned:
@@ -74,7 +77,7 @@ func (e *Engine) checkFallback() {
 func (t *ticket) notice(n store.Notice, now time.Time) {
 	switch t.state {
 	case sending:
-		if t.sent && len(t.early) < 2*maxSearch {
+		if t.sent && len(t.early) < maxEarly {
 			t.early = append(t.early, n)
 		}
 	case queued:

@@ -181,7 +181,7 @@ func (p *party) advance(now time.Time) {
 		case t.state != granted:
 		case len(t.riders) == 0 && (len(p.waiting) == 0 || !t.keepUntil.IsZero()):
 			t.leave(now)
-		case len(p.waiting) == 0:
+		default:
 			t.shareIfAllRead()
 		}
 	}
@@ -250,13 +250,16 @@ func (t *ticket) seat(now time.Time) {
 		p.waiting[0], p.waiting = nil, p.waiting[1:]
 		r.state, r.ticket, t.riders, t.unlocked = holding, t, append(t.riders, r), false
 		p.engine.pool.Start(&r.lease, (*watched)(r), r.terms, now, t.valid)
-		r.observer.Entered(t.number<<TurnBits | int64(t.turns))
+		r.observer.Entered(t.fence(t.turns))
 		if t.turns++; t.turns == 1 && !together && len(p.waiting) > 0 {
 			p.queue(p.request.Trace)
 			p.planSpread(now.Add(spreadGranted))
 		}
 	}
 }
+
+// fence is that of the rider with the given turn on t, counting from 0.
+func (t *ticket) fence(turn uint16) int64 { return t.number<<TurnBits | int64(turn) }
 
 func without[T comparable](list []T, item T) []T {
 	if i := slices.Index(list, item); i >= 0 {
