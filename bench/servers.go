@@ -4,7 +4,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 // start runs a new server of this kind on loopback.

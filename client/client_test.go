@@ -19,7 +19,7 @@ import (
 )
 
 // These tests cover what needs no particular server. The promises are tested,
-// on every store, in internal/contract.
+// on every store, in internal/test/contract.
 
 func TestAProgramLinksNothingItDoesNotUse(t *testing.T) {
 	out, err := exec.Command("go", "list", "-deps", ".", "../semaphore", "../rwlock").Output()

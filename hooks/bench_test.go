@@ -8,7 +8,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/batonlock/baton/hooks"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 // instrument does all that one uncontended lock and unlock ask of the stream,

@@ -17,7 +17,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 	"github.com/batonlock/baton/rwlock"
 	"github.com/batonlock/baton/semaphore"

@@ -14,7 +14,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 )
 

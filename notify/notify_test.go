@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/batonlock/baton/internal/faultproxy"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/faultproxy"
+	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/notify"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/batonlock/baton/rwlock"
 )
 
-// Fairness, faults and the other stores are tested in internal/contract.
+// Fairness, faults and the other stores are tested in internal/test/contract.
 
 func TestOnlyReadersShare(t *testing.T) {
 	type acquire func(*rwlock.RWLock, context.Context, ...client.LockOption) (*client.Lease, error)

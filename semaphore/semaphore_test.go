@@ -13,7 +13,7 @@ import (
 	"github.com/batonlock/baton/semaphore"
 )
 
-// Fairness, faults and the other stores are tested in internal/contract.
+// Fairness, faults and the other stores are tested in internal/test/contract.
 
 func TestPermitsRunOutAndComeBack(t *testing.T) {
 	sem, ctx := semaphore.New(locktest.New(t), "gpu", 3), t.Context()

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 // BenchmarkRun times the whole of "baton run x -- true", which should take under 50 ms.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/batonlock/baton/examples/internal/demo"
 	"github.com/batonlock/baton/fence"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 func TestFencedRow(t *testing.T) {

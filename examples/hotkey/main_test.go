@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/examples/internal/demo"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 var quick = load{clients: 2, workers: 4, duration: 200 * time.Millisecond}

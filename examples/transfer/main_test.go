@@ -8,7 +8,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/examples/internal/demo"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 func TestTotalIsConserved(t *testing.T) {

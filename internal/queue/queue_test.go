@@ -1,7 +1,7 @@
 package queue_test
 
 // These tests reach corners of the ticket protocol through a real client. The
-// promises themselves are tested in internal/contract.
+// promises themselves are tested in internal/test/contract.
 
 import (
 	"context"
@@ -19,8 +19,8 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
-	"github.com/batonlock/baton/internal/faultproxy"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/faultproxy"
+	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/rwlock"
 	"github.com/batonlock/baton/semaphore"
 )

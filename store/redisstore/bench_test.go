@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/store"
 	"github.com/batonlock/baton/store/redisstore"
 )

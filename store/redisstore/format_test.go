@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 // Clients of different releases share locks, so these values of format version 1

@@ -17,7 +17,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/rwlock"
 	"github.com/batonlock/baton/semaphore"
 	"github.com/batonlock/baton/store"
@@ -136,7 +136,7 @@ func TestACLWithoutChannelsFallsBackToPolling(t *testing.T) {
 
 // documentedRules returns the rules of the manual's nth ACL SETUSER command.
 func documentedRules(t *testing.T, n int) []string {
-	manual, err := os.ReadFile("../../docs/operations.md")
+	manual, err := os.ReadFile("../../../docs/operations.md")
 	require.NoError(t, err)
 	commands := regexp.MustCompile(`(?m)^ACL SETUSER baton (?:on >\S+ )?(.*)$`).FindAllStringSubmatch(string(manual), -1)
 	require.Greater(t, len(commands), n)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/batonlock/baton/internal/faultproxy"
+	"github.com/batonlock/baton/internal/test/faultproxy"
 )
 
 // Redis is one Redis or Valkey process, alone or as a node of a larger set.

@@ -22,7 +22,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/batonlock/baton/internal/faultproxy"
+	"github.com/batonlock/baton/internal/test/faultproxy"
 )
 
 // ErrNotInstalled means that no server program was found.

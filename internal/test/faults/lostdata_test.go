@@ -11,7 +11,7 @@ import (
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/fence"
 	"github.com/batonlock/baton/internal/queue"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 // toldFirst checks what must follow when the server lost the line at since.

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var repo = os.DirFS("../..")
+var repo = os.DirFS("../../..")
 
 // files returns the text of each file with the extension, by path.
 func files(t *testing.T, ext string) map[string]string {

@@ -6,7 +6,7 @@
 // To stay quick, a slow test runs on a sample of the table that still has every
 // primitive and every back end in it. This runs the whole table:
 //
-//	go test ./internal/contract -full
+//	go test ./internal/test/contract -full
 //
 // Tests share one server for each back end, under prefixes of their own. Each
 // must leave no lock, key or subscription behind, and the suite no goroutine.

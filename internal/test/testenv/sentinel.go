@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/batonlock/baton/internal/faultproxy"
+	"github.com/batonlock/baton/internal/test/faultproxy"
 )
 
 // MasterName is the name under which the sentinels know their primary.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/batonlock/baton/internal/faultproxy"
+	"github.com/batonlock/baton/internal/test/faultproxy"
 )
 
 const (

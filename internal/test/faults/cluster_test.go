@@ -15,7 +15,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 func TestStalledNodeDelaysOnlyItsOwnLocks(t *testing.T) {

@@ -5,7 +5,7 @@
 // The seed fixes the order of the faults and each worker's choices, but not how
 // they interleave. A long run:
 //
-//	go test ./internal/chaos -v -timeout 1h -chaos.duration 10m -chaos.grants 1000000 -chaos.seed 7 -chaos.topology sentinel
+//	go test ./internal/test/chaos -v -timeout 1h -chaos.duration 10m -chaos.grants 1000000 -chaos.seed 7 -chaos.topology sentinel
 //
 // The topologies are cluster (the default), sentinel and single.
 package chaos

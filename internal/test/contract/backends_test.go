@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
-	"github.com/batonlock/baton/internal/faultproxy"
-	"github.com/batonlock/baton/internal/testenv"
+	"github.com/batonlock/baton/internal/test/faultproxy"
+	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 	"github.com/batonlock/baton/store"
 	"github.com/batonlock/baton/store/mysqlstore"

@@ -22,7 +22,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
-	"github.com/batonlock/baton/internal/faultproxy"
+	"github.com/batonlock/baton/internal/test/faultproxy"
 )
 
 const (
