@@ -5,18 +5,39 @@
 // # The queue
 //
 // A store keeps, for each name, a first-in, first-out queue of tickets. The
-// tickets at the front hold the lock and the others wait. Every ticket has an
-// expiry on the server's clock, past which it is dropped. An expired waiter
-// that nobody has dropped yet may be revived by its Renew; a holder may not.
+// tickets at the front hold the lock and the others wait. A holder has an expiry
+// on the server's clock, past which it is dropped.
 //
 // One rule grants every kind of lock. Before and after each operation but
 // Inspect, the first waiter is granted for as long as it fits: it fits if
-// nobody holds, or if the holders have its Mode and the mode has room for it.
-// A waiter granted this way keeps its expiry, cut to at most its TTL from now,
-// so a dead waiter costs little whatever its TTL.
+// nobody holds, or if the holders have its [Mode] and the mode has room for it.
+// A store with notices also applies the rule within about a second of a holder's
+// expiry, so long as some client beats.
 //
 // Each grant has a number, higher than every earlier one of that name: the
 // greater of the server's time in microseconds and a high-water mark plus one.
+//
+// # Waiters
+//
+// A waiter is not renewed. It was last heard from at the later of its client's
+// last Beat and the last operation that named it; in a store without notices, an
+// operation on any of the client's tickets for that name counts. When its turn comes:
+//
+//   - If it has been silent for longer than both its TTL and [WaitTTL], it is dropped.
+//   - Otherwise, if its client listens for its notice, it is granted its whole TTL.
+//   - Otherwise it is granted until WaitTTL after it was last heard from, but for
+//     no more than its TTL, and must claim the rest with a Renew. If that time has
+//     passed it is dropped, so all the waiters of a dead client cost WaitTTL together.
+//
+// A time in which the server heard from nobody is a stall of the server, and not
+// the waiters' silence: after one they have [StallGrace] in which to be heard.
+//
+// # Lost data
+//
+// A server that may have lost tickets pauses for [RecoveryPause]: it grants
+// nothing, while holders put their tickets back with Restore and waiters queue
+// again with their Since. A waiter that no operation has named since the pause
+// began is dropped when its turn comes, as its client may have left long ago.
 package store
 
 import (
@@ -28,27 +49,42 @@ import (
 )
 
 const (
-	// WaitTTL is how long a waiting ticket outlives its last Acquire or Renew.
+	// WaitTTL is how long a waiter that does not listen may be silent. With
+	// Heartbeat it adds up to under 3 s, the most that dead waiters delay a live one.
 	WaitTTL = 2200 * time.Millisecond
-	// Heartbeat is how often a client renews a waiting ticket. With WaitTTL it
-	// adds up to under 3 s, the most that dead waiters can delay a live one.
-	Heartbeat = 700 * time.Millisecond
+	// Heartbeat is how often a client that holds or waits sends a Beat. Without
+	// notices it also asks about each name that it waits for at least this often.
+	Heartbeat = 500 * time.Millisecond
+	// StallGrace is how long waiters have to be heard after a stall of the server.
+	StallGrace = time.Second
+	// RecoveryPause is how long a server that may have lost data grants nothing.
+	RecoveryPause = 2 * time.Second
+	// TurnWindow is how long after the server confirmed a ticket its client may pass
+	// the lock from caller to caller without asking. Nobody may enter for that long
+	// after a holder is evicted.
+	TurnWindow = 250 * time.Millisecond
 
 	// ClientLen is the length of a client's id.
 	ClientLen = 16
 	// TicketLen is the length of a ticket's id, which starts with its client's.
-	// Both are made of upper-case letters and digits.
+	// Both are made of upper-case letters and digits; see also [Flags.Letter].
 	TicketLen = 26
 
 	// MaxName is the longest name, in bytes.
 	MaxName = 1024
 	// MaxPrefix is the longest prefix, in bytes.
 	MaxPrefix = 128
+	// MaxNote is the longest note, in bytes.
+	MaxNote = 64 << 10
 )
 
 // ErrNotReplicated is an Op's error when it holds the lock on the primary, but
 // too few replicas confirmed that in time.
 var ErrNotReplicated = errors.New("too few replicas confirmed the lock")
+
+// ErrUnanswered is in an Op's error when the server did not answer in time. It may
+// only be stalled, so even a caller that has no place yet asks again for a while.
+var ErrUnanswered = errors.New("the server has not answered")
 
 // Store is a server that keeps locks. Several clients may share one.
 type Store interface {
@@ -79,11 +115,19 @@ type Config struct {
 // Session is one client's use of a store. It is safe for concurrent use.
 type Session interface {
 	// Do runs ops, those of one name in order, and fills in each Reply or Err.
-	// It must keep working after Close.
+	// It returns within a few seconds, whatever ctx and the server do, and must keep
+	// working after Close.
 	Do(ctx context.Context, ops []*Op)
 	// Shard names the server that keeps name, without blocking. The client never
 	// puts two shards in one batch, so a stalled server delays only its own locks.
 	Shard(name string) string
+	// Group numbers the set of names that share name's mark, Beats and pauses,
+	// without blocking. A group lies on one shard.
+	Group(name string) int
+	// Places, if positive, is how many tickets a client should have waiting on one
+	// name, because long queues are costly. It keeps the rest back, and sends each
+	// later with its Since.
+	Places() int
 	// Atomic reports whether the ops of one Do, if they are few, all but always run
 	// with nobody else's between them. Only speed rests on it.
 	Atomic() bool
@@ -104,10 +148,16 @@ type Listener interface {
 	// Notice delivers news of a ticket or a name. Notices may be lost, late or repeated.
 	Notice(Notice)
 	// Link reports that notices now arrive (nil) or that they do not, and why.
-	// Each call has every ticket checked, so a failure is reported only once.
+	// Each call has every waiter checked, so a failure is reported only once.
 	// Waiters poll until the first Link(nil), so a store without notices never
 	// calls it.
 	Link(err error)
+	// Doubt reports that the server may be another than it was, or may have lost
+	// data. The client beats at once.
+	Doubt()
+	// CutOff reports that the server may have been replaced where this client cannot
+	// see. The client's holders lose their leases at once.
+	CutOff(err error)
 	// Warn reports a server setting that endangers locks.
 	Warn(err error)
 	// Active reports whether the client holds or awaits any lock.
@@ -116,28 +166,42 @@ type Listener interface {
 
 // Notice is news that a store pushes to a client.
 type Notice struct {
-	Kind   NoticeKind
-	Name   string // for Watching and Doubt
-	Ticket string // for the other kinds
+	Kind NoticeKind
+	// Name is set for Watching, Granted, Offered and Revived.
+	Name   string
+	Ticket string // for all but Watching
 	Number int64  // for Granted
-	Reason string // for Evicted: the Evict's Reason, or the Seize's Label
 	At     int64  // for Granted and Due, in the server's milliseconds
+	Want   Want   // for Granted and Wanted, as in [Reply]
+	Holder string // for Granted, as in [Reply]
+	Reason string // for Evicted: the Evict's Reason, or the Seize's Label
 }
 
-// NoticeKind says what a Notice means.
+// NoticeKind says what a [Notice] means.
 type NoticeKind uint8
 
 const (
-	// Granted says that the ticket holds the lock, with Number, until At.
+	// Granted says that the ticket was granted its whole TTL, with Number, until At.
 	Granted NoticeKind = iota + 1
-	// Due tells the first waiter that a holder may expire at At.
+	// Due tells the first waiter that a holder may expire at At. It is sent when the
+	// first waiter changes or that time comes forward, unless the waiter was named in
+	// the last 2.5 s and the time is over 3 s away: it then asks soon enough by itself.
 	Due
-	// Evicted says that Evict or Seize took the lock from the ticket.
+	// Evicted says that Evict, Seize or Restore took the lock from the ticket.
 	Evicted
 	// Disowned says that Disown released the ticket.
 	Disowned
 	// Watching says that a Watch took effect; earlier notices may be missing.
 	Watching
-	// Doubt says that some waiter's ticket vanished, so the holders' may have too.
+	// Offered says that the ticket was granted for a time that it must claim with a Renew.
+	Offered
+	// Wanted tells a holder of a ticket that has just queued, or of a Try that was
+	// Busy, if [Flags.WantedBy] says that it needs to know. A Try is only WantAny.
+	Wanted
+	// Revived asks about a holder from before the last pause that stands in
+	// someone's way, and has no Owner or MinHold. A client that has forgotten the
+	// ticket releases it.
+	Revived
+	// Doubt is no longer sent.
 	Doubt
 )

@@ -157,7 +157,7 @@ func playInTime(t *testing.T, session store.Session, seed uint64) []outcome {
 
 var (
 	kinds    = strings.Fields("- Acquire Try Seize Renew Release Disown Downgrade Upgrade Evict")
-	statuses = strings.Fields("- Held Queued Busy Gone Done WrongSize WrongMode")
+	statuses = strings.Fields("- Held Queued Busy Gone Done Paused WrongMode WrongSize")
 )
 
 // line is what the specification fixes of an outcome.

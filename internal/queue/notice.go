@@ -26,6 +26,9 @@ type listener Engine
 
 func (l *listener) Warn(err error) { l.cfg.OnWarning(err) }
 
+func (l *listener) Doubt()       {}
+func (l *listener) CutOff(error) {}
+
 func (l *listener) Active() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

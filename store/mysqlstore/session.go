@@ -119,6 +119,8 @@ func (s *session) Scan(ctx context.Context, yield func(names []string) bool) err
 }
 
 func (s *session) Shard(string) string { return "" }
+func (s *session) Group(string) int    { return 0 }
+func (s *session) Places() int         { return 4 }
 func (s *session) Atomic() bool        { return false }
 func (s *session) Watch(string)        {}
 func (s *session) Unwatch(string)      {}

@@ -34,7 +34,8 @@ const noMark = -1
 // finds its ticket gone must know whether it may have run before.
 func (c *call) NoRetry() bool { return !c.again }
 
-func (s *session) Do(ctx context.Context, ops []*store.Op) {
+// exchange sends ops to their servers, and fills in each Reply or Err.
+func (s *session) exchange(ctx context.Context, ops []*store.Op) {
 	calls := s.send(ctx, s.plan(ctx, ops))
 	if len(calls) == 0 {
 		return

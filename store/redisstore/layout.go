@@ -39,7 +39,13 @@ func (l layout) mark(tag int) string    { return l.root + tagText[tag] + "fence"
 
 func (l layout) lane(name, client string) string { return l.key(name) + ":" + client }
 func (l layout) inbox(client string) string      { return l.root + "client:" + client }
-func (l layout) doubt() string                   { return l.root + "doubt" }
+
+// tagInbox is inbox for the locks of one tag, in their slot.
+func (l layout) tagInbox(tag int, client string) string {
+	return l.root + tagText[tag] + "client:" + client
+}
+
+func (l layout) doubt() string { return l.root + "doubt" }
 
 // name is the inverse of key.
 func (l layout) name(key string) string { return key[min(len(key), len(l.root)+len("{000}:")):] }

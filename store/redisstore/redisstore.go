@@ -87,6 +87,18 @@ func (s *session) shardOf(tag int) string {
 	return ""
 }
 
+// slotted reports whether the server holds a script to one slot.
+func (s *session) slotted() bool { return s.cluster != nil }
+
+func (s *session) Group(name string) int {
+	if s.slotted() {
+		return tagOf(name)
+	}
+	return 0
+}
+
+func (s *session) Places() int { return 0 }
+
 func (s *session) Atomic() bool { return s.cluster == nil }
 
 // eachPrimary runs f for every primary, one at a time.
