@@ -1,0 +1,93 @@
+package harness
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/batonlock/baton/internal/test/testenv"
+)
+
+var (
+	// Redis returns the server that the tests of a package share. Give each test
+	// a prefix of its own.
+	Redis = Share(func() (*testenv.Redis, error) { return testenv.StartRedis() })
+	// MySQL returns the server that the tests of a package share. Give each test
+	// a database of its own.
+	MySQL = Share(func() (*testenv.MySQL, error) { return testenv.StartMySQL() })
+)
+
+// shared is what [Run] closes.
+var shared struct {
+	sync.Mutex
+	closers []io.Closer
+}
+
+// Share returns a function that calls start for the first test that needs its
+// result, which [Run] closes after the last test. If a server's program is not
+// installed the test is skipped, or fails if CI=true.
+func Share[T io.Closer](start func() (T, error)) func(testing.TB) T {
+	once := sync.OnceValues(func() (T, error) {
+		v, err := start()
+		if err == nil {
+			shared.Lock()
+			defer shared.Unlock()
+			shared.closers = append(shared.closers, v)
+		}
+		return v, err
+	})
+	return func(t testing.TB) T {
+		t.Helper()
+		v, err := once()
+		if errors.Is(err, testenv.ErrNotInstalled) && os.Getenv("CI") != "true" {
+			t.Skip(err)
+		}
+		require.NoError(t, err)
+		return v
+	}
+}
+
+// Run is m.Run for tests that mostly sleep: it runs up to parallel of them at
+// once, unless the command line says otherwise. Then it closes what they shared.
+func Run(m *testing.M, parallel int) int {
+	logging.Disable() // go-redis reports each injected fault
+	_ = flag.Set("test.parallel", strconv.Itoa(parallel))
+	code := m.Run()
+	for _, c := range slices.Backward(shared.closers) {
+		_ = c.Close()
+	}
+	return code
+}
+
+// RunWithoutLeaks is [Run] that also fails if the tests leave a goroutine behind.
+func RunWithoutLeaks(m *testing.M, parallel int) int {
+	if code := Run(m, parallel); code != 0 {
+		return code
+	}
+	if err := Leaks(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+// Leaks lists the goroutines that are still there after [Patience]. A closed
+// go-redis pool may sleep for a second before it notices.
+func Leaks() error {
+	err := goleak.Find()
+	for end := time.Now().Add(Patience); err != nil && time.Now().Before(end); {
+		err = goleak.Find()
+	}
+	return err
+}
