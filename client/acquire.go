@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/events"
 	"github.com/batonlock/baton/internal/queue"
 	"github.com/batonlock/baton/store"
 	"github.com/batonlock/baton/watchdog"
@@ -69,8 +70,8 @@ func (c *Client) acquire(ctx context.Context, claims []Claim, opts []LockOption,
 	return l, nil
 }
 
-func (a *attempt) subject() hooks.Subject {
-	s := hooks.Subject{Lock: hooks.Multi, Label: a.settings.label}
+func (a *attempt) subject() events.Subject {
+	s := events.Subject{Lock: hooks.Multi, Label: a.settings.label}
 	if len(a.claims) == 0 {
 		return s
 	}

@@ -26,6 +26,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/events"
 	"github.com/batonlock/baton/internal/queue"
 	"github.com/batonlock/baton/internal/serial"
 	"github.com/batonlock/baton/store"
@@ -44,7 +45,7 @@ type Client struct {
 	host     string
 	pid      int
 	engine   *queue.Engine
-	events   *hooks.Stream
+	events   *events.Stream
 	// losses finishes lost leases, away from the timers that found them lost.
 	losses *serial.Queue[*Lease]
 }
@@ -64,7 +65,7 @@ func NewWithStore(st store.Store, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("baton: %w", err)
 	}
-	c := &Client{defaults: cfg.settings, group: cfg.group, pid: os.Getpid(), events: hooks.NewStream(cfg.events)}
+	c := &Client{defaults: cfg.settings, group: cfg.group, pid: os.Getpid(), events: events.NewStream(cfg.events)}
 	c.host, _ = os.Hostname() // it is only shown to people
 	c.losses = serial.New((*Lease).finishLoss, 0, nil)
 	cfg.store.Warnings = cfg.events.Logger != nil || len(cfg.events.Hooks) > 0
@@ -93,6 +94,7 @@ func (c *Client) Close() error {
 	defer cancel()
 	c.losses.Wait(ctx)
 	c.events.Flush(ctx)
+	c.events.Close()
 	return nil
 }
 

@@ -36,7 +36,8 @@ func (h *hold) Queued(holder string) {
 	h.first.mu.Lock()
 	defer h.first.mu.Unlock()
 	for _, l := range h.leases {
-		if l.flow.Link(holder); !l.queued {
+		l.flow.Queued(holder, 0)
+		if !l.queued {
 			l.queued = true
 			l.emit(hooks.Event{Kind: hooks.Wait, Time: time.Now()})
 		}

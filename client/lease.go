@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/events"
 	"github.com/batonlock/baton/internal/queue"
 	"github.com/batonlock/baton/watchdog"
 )
@@ -47,7 +48,7 @@ type Lease struct {
 
 	// mu guards the rest. The flow's first and last events are emitted
 	// without it, when the state lets nobody else emit.
-	flow  hooks.Flow
+	flow  events.Flow
 	state leaseState
 	wake  chan struct{} // for the acquiring goroutine, while it is acquiring
 	// cause is why it was lost.

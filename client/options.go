@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/events"
 	"github.com/batonlock/baton/store"
 )
 
@@ -20,7 +21,7 @@ type Option interface {
 type config struct {
 	settings
 	store  store.Config
-	events hooks.Config
+	events events.Config
 	group  func(string) string
 }
 

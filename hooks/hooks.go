@@ -1,7 +1,9 @@
-// Package hooks is the stream of lock lifecycle events, and its listeners:
-// callbacks, OpenTelemetry spans and metrics, and log/slog.
+// Package hooks describes the events in the life of a lock, and the callbacks
+// that receive them.
 //
-// Most programs need only Hooks and Event; register them with client.WithHooks.
+// Fill in a [Hooks] and register it with
+// [github.com/batonlock/baton/client.WithHooks]. The same [Event] values feed
+// the client's logger and its OpenTelemetry spans and metrics.
 // docs/observability.md lists every event, span and metric.
 package hooks
 
@@ -10,12 +12,12 @@ import (
 	"time"
 )
 
-// Kind says what happened. An acquire is an optional Wait and then exactly one
-// Success or Failure. A lease is any number of Renew, an optional RenewExpired,
-// and exactly one Release or Lost.
+// Kind says what happened. An acquire is an optional [Wait] and then exactly
+// one [Success] or [Failure]. A lease is any number of [Renew], an optional
+// [RenewExpired], and exactly one [Release] or [Lost]. Either may have a [Warning].
 type Kind string
 
-// The kinds of Event. Hooks describes each.
+// The kinds of [Event]. [Hooks] describes each.
 const (
 	Wait         Kind = "wait"
 	Success      Kind = "success"
@@ -25,6 +27,7 @@ const (
 	Lost         Kind = "lost"
 	Release      Kind = "release"
 	Fallback     Kind = "fallback"
+	Recovery     Kind = "recovery"
 	Warning      Kind = "warning"
 )
 
@@ -46,12 +49,15 @@ type Outcome string
 
 // The outcomes of an acquire.
 const (
-	Acquired Outcome = "acquired"
-	Busy     Outcome = "busy"
-	TimedOut Outcome = "timeout" // the wait limit or the context's deadline
-	Canceled Outcome = "canceled"
-	Refused  Outcome = "refused" // a bad argument, or a re-entry
-	Errored  Outcome = "error"   // the server's
+	Acquired  Outcome = "acquired"
+	Busy      Outcome = "busy"
+	TimedOut  Outcome = "timeout" // the wait limit or the context's deadline
+	Canceled  Outcome = "canceled"
+	QueueFull Outcome = "queue_full" // the limit of client.WithMaxWaiters
+	Shed      Outcome = "shed"       // too little of its deadline was left for its work
+	Deadlock  Outcome = "deadlock"   // it was failed to break a cycle of waits
+	Refused   Outcome = "refused"    // a bad argument, or a re-entry
+	Errored   Outcome = "error"      // the server's
 )
 
 // The outcomes of a lease. Closed is also that of an acquire.
@@ -62,8 +68,8 @@ const (
 	Closed   Outcome = "closed"
 )
 
-// Event is one step in the life of a lock. Fallback and Warning concern the
-// whole client, and have only Kind, Time and Err.
+// Event is one step in the life of a lock. A [Fallback], a [Recovery] and a
+// [Warning] without a Name concern the whole client, and describe no lock.
 type Event struct {
 	Kind Kind
 	// Time is when it happened, which may be well before a hook runs.
@@ -78,6 +84,9 @@ type Event struct {
 	Group string
 	// Label is the text of client.WithLabel.
 	Label string
+	// Place is the file and line of the call that asked for the lock, for a
+	// Warning about a long wait or hold.
+	Place string
 
 	// Fence is that of Name, from Success on.
 	Fence int64
@@ -88,11 +97,17 @@ type Event struct {
 	// Outcome is set for Success, Failure, Release and Lost.
 	Outcome Outcome
 	// Err is why an acquire failed or a lease was lost. For Release it is why the
-	// server could not be told.
+	// server could not be told. For Fallback, Recovery and Warning it is the cause.
 	Err error
 
+	// Paused is how long the server granted nothing, for Recovery.
+	Paused time.Duration
+	// Restored and Lost count this client's leases that a Recovery put back on the
+	// server, and those that it could not.
+	Restored, Lost int
+
 	// Dropped is how many events this set of hooks has missed since the last
-	// event that said so, because it had fallen Backlog behind.
+	// event that said so, because it had fallen [Backlog] behind.
 	Dropped int
 }
 
@@ -119,39 +134,10 @@ type Hooks struct {
 	// OnFallback reports, once for each outage, that pub/sub is broken or denied
 	// and waiters retry with backoff.
 	OnFallback func(context.Context, Event)
-	// OnWarning reports a server that may evict locks, a hook that panicked, and
-	// dropped events.
+	// OnRecovery reports that the server may have lost data, as in a restart or a
+	// failover, and paused its grants while holders put their locks back.
+	OnRecovery func(context.Context, Event)
+	// OnWarning reports a wait or a hold that has lasted as long as
+	// client.WithWarnAfter allows, a hook that panicked, and dropped events.
 	OnWarning func(context.Context, Event)
-}
-
-func (h *Hooks) of(kind Kind) func(context.Context, Event) {
-	switch kind {
-	case Wait:
-		return h.OnWait
-	case Success:
-		return h.OnSuccess
-	case Failure:
-		return h.OnFailure
-	case Renew:
-		return h.OnRenew
-	case RenewExpired:
-		return h.OnRenewExpired
-	case Lost:
-		return h.OnLost
-	case Release:
-		return h.OnRelease
-	case Fallback:
-		return h.OnFallback
-	default:
-		return h.OnWarning
-	}
-}
-
-// faulty reports whether e tells of a fault, rather than of contention or a
-// caller's change of mind.
-func (e *Event) faulty() bool {
-	if e.Kind == Failure {
-		return e.Outcome == Errored || e.Outcome == Refused
-	}
-	return e.Err != nil
 }

@@ -1,4 +1,4 @@
-package hooks_test
+package events_test
 
 import (
 	"context"
@@ -95,7 +95,7 @@ func cancelled() context.Context {
 func onEvery(f func(context.Context, hooks.Event)) client.Option {
 	return client.WithHooks(hooks.Hooks{
 		OnWait: f, OnSuccess: f, OnFailure: f, OnRenew: f, OnRenewExpired: f,
-		OnLost: f, OnRelease: f, OnFallback: f, OnWarning: f,
+		OnLost: f, OnRelease: f, OnFallback: f, OnRecovery: f, OnWarning: f,
 	})
 }
 

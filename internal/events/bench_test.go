@@ -1,4 +1,4 @@
-package hooks_test
+package events_test
 
 import (
 	"context"
@@ -8,13 +8,14 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/events"
 	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 // instrument does all that one uncontended lock and unlock ask of the stream,
 // with the readings of the clock.
-func instrument(ctx context.Context, s *hooks.Stream, f *hooks.Flow) {
-	f.Begin(ctx, s, hooks.Subject{Name: "sku:42", Lock: hooks.Mutex}, time.Now())
+func instrument(ctx context.Context, s *events.Stream, f *events.Flow) {
+	f.Begin(ctx, s, events.Subject{Name: "sku:42", Lock: hooks.Mutex}, time.Now())
 	_ = f.Trace()
 	f.Emit(hooks.Event{Kind: hooks.Success, Time: time.Now(), Fence: 1, Outcome: hooks.Acquired})
 	f.Emit(hooks.Event{Kind: hooks.Release, Time: time.Now(), Fence: 1, Outcome: hooks.Released})
@@ -25,16 +26,16 @@ func BenchmarkInstrumentation(b *testing.B) {
 	nothing := func(context.Context, hooks.Event) {}
 	for _, setup := range []struct {
 		name string
-		cfg  hooks.Config
+		cfg  events.Config
 	}{
-		{"off", hooks.Config{}},
-		{"hooks", hooks.Config{Hooks: []hooks.Hooks{{OnSuccess: nothing, OnRelease: nothing}}}},
-		{"metrics", hooks.Config{MeterProvider: newMeters().provider}},
-		{"spans", hooks.Config{TracerProvider: sdktrace.NewTracerProvider()}},
+		{"off", events.Config{}},
+		{"hooks", events.Config{Hooks: []hooks.Hooks{{OnSuccess: nothing, OnRelease: nothing}}}},
+		{"metrics", events.Config{MeterProvider: newMeters().provider}},
+		{"spans", events.Config{TracerProvider: sdktrace.NewTracerProvider()}},
 	} {
 		b.Run(setup.name, func(b *testing.B) {
 			b.ReportAllocs()
-			s, f := hooks.NewStream(setup.cfg), new(hooks.Flow)
+			s, f := events.NewStream(setup.cfg), new(events.Flow)
 			for b.Loop() {
 				instrument(b.Context(), s, f)
 			}
@@ -58,7 +59,7 @@ func BenchmarkShareOfAnUncontendedLock(b *testing.B) {
 			b.Fatal(err)
 		}
 	}
-	s, f, began := hooks.NewStream(hooks.Config{}), new(hooks.Flow), time.Now()
+	s, f, began := events.NewStream(events.Config{}), new(events.Flow), time.Now()
 	for range b.N {
 		instrument(ctx, s, f)
 	}

@@ -1,4 +1,4 @@
-package hooks_test
+package events_test
 
 import (
 	"context"

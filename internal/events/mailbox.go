@@ -1,4 +1,4 @@
-package hooks
+package events
 
 import (
 	"context"
@@ -7,14 +7,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/batonlock/baton/hooks"
 	"github.com/batonlock/baton/internal/serial"
 )
 
 // mailbox keeps a listener that runs users' code away from the locks.
 type mailbox struct {
 	stream *Stream
-	wants  func(context.Context, Event) bool
-	handle func(context.Context, Event)
+	wants  func(context.Context, hooks.Event) bool
+	handle func(context.Context, hooks.Event)
 	queue  *serial.Queue[letter]
 	// overflowing says that drops have begun and are not yet reported.
 	overflowing atomic.Bool
@@ -24,16 +25,16 @@ type mailbox struct {
 
 type letter struct {
 	ctx   context.Context
-	event Event
+	event hooks.Event
 }
 
-func (s *Stream) listen(wants func(context.Context, Event) bool, handle func(context.Context, Event)) {
+func (s *Stream) listen(wants func(context.Context, hooks.Event) bool, handle func(context.Context, hooks.Event)) {
 	m := &mailbox{stream: s, wants: wants, handle: handle}
-	m.queue = serial.New(m.deliver, Backlog, m.reportDropped)
+	m.queue = serial.New(m.deliver, hooks.Backlog, m.reportDropped)
 	s.mailboxes = append(s.mailboxes, m)
 }
 
-func (m *mailbox) post(ctx context.Context, e Event) {
+func (m *mailbox) post(ctx context.Context, e hooks.Event) {
 	if m.wants(ctx, e) && !m.queue.Push(letter{ctx, e}) {
 		m.stream.metrics.dropped.Add(ctx, 1)
 		// It may be stuck for good, and never get to report the count.
@@ -46,11 +47,12 @@ func (m *mailbox) post(ctx context.Context, e Event) {
 func (m *mailbox) deliver(l letter) {
 	defer func() {
 		// A warning about a warning would never end.
-		if p := recover(); p != nil && l.event.Kind != Warning {
-			m.stream.Notify(Warning, fmt.Errorf("a listener panicked on %s: %v\n%s", l.event.Kind, p, debug.Stack()))
+		if p := recover(); p != nil && l.event.Kind != hooks.Warning {
+			m.stream.Notify(hooks.Warning, fmt.Errorf("a listener panicked on %s: %v\n%s", l.event.Kind, p, debug.Stack()))
 		}
 	}()
-	l.event.Dropped, m.dropped = m.dropped, 0
+	l.event.Dropped = m.dropped
+	m.dropped = 0
 	m.handle(l.ctx, l.event)
 }
 
@@ -60,7 +62,8 @@ func (m *mailbox) reportDropped(n int) {
 	m.dropped += n
 	m.overflowing.Store(false)
 	w := warning("a slow listener missed %d events", n)
-	if m.warnOthers(w); m.wants(w.ctx, w.event) {
+	m.warnOthers(w)
+	if m.wants(w.ctx, w.event) {
 		m.deliver(w)
 	}
 }
@@ -74,5 +77,5 @@ func (m *mailbox) warnOthers(w letter) {
 }
 
 func warning(format string, args ...any) letter {
-	return letter{context.Background(), Event{Kind: Warning, Time: time.Now(), Err: fmt.Errorf(format, args...)}}
+	return letter{context.Background(), hooks.Event{Kind: hooks.Warning, Time: time.Now(), Err: fmt.Errorf(format, args...)}}
 }

@@ -1,4 +1,4 @@
-package hooks_test
+package events_test
 
 import (
 	"context"
@@ -247,7 +247,7 @@ func TestGlobalProvidersAreTheDefault(t *testing.T) {
 
 func TestTheClientLinksOnlyTheOpenTelemetryAPI(t *testing.T) {
 	t.Parallel()
-	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../client").Output()
+	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../../client").Output()
 	require.NoError(t, err)
 	assert.Contains(t, string(deps), "go.opentelemetry.io/otel/trace\n")
 	assert.NotContains(t, string(deps), "go.opentelemetry.io/otel/sdk")
