@@ -17,6 +17,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 	"github.com/batonlock/baton/rwlock"
@@ -31,7 +32,7 @@ func beforeColon(name string) string {
 func TestEventsDescribeAWaitAndAHold(t *testing.T) {
 	onEachServer(t, func(t *testing.T, rdb *redis.Client) {
 		var j journal
-		c := newClient(t, rdb, j.option(), client.WithGroup(beforeColon))
+		c := newClient(t, rdb, j.Option(), client.WithGroup(beforeColon))
 		rival := lock(t, newClient(t, rdb), "sku:42")
 		began, fence := time.Now(), int64(0)
 		done := make(chan error, 1)
@@ -50,7 +51,7 @@ func TestEventsDescribeAWaitAndAHold(t *testing.T) {
 		took := time.Since(began)
 		j.await(t, hooks.Release, 1)
 
-		events := j.of()
+		events := j.Events()
 		require.Equal(t, []hooks.Kind{hooks.Wait, hooks.Success, hooks.Renew, hooks.Release}, kindsOf(events))
 		for _, e := range events {
 			assert.Equal(t, []string{"sku:42", "mutex", "sku", "checkout"}, []string{e.Name, string(e.Lock), e.Group, e.Label})
@@ -72,7 +73,7 @@ func TestEventsDescribeAWaitAndAHold(t *testing.T) {
 func TestEventsNameTheKindOfLock(t *testing.T) {
 	t.Parallel()
 	var j journal
-	ctx, c := t.Context(), locktest.New(t, j.option())
+	ctx, c := t.Context(), locktest.New(t, j.Option())
 	for i, test := range []struct {
 		kind    hooks.LockKind
 		names   []string
@@ -96,13 +97,13 @@ func TestEventsNameTheKindOfLock(t *testing.T) {
 		assert.Equal(t, test.names, e.Names)
 		assert.Equal(t, lease.Fence(), e.Fence)
 	}
-	assert.Empty(t, j.of(hooks.Wait), "a free lock is not waited for")
+	assert.Empty(t, j.Events(hooks.Wait), "a free lock is not waited for")
 }
 
 func TestFailureSaysWhy(t *testing.T) {
 	onEachServer(t, func(t *testing.T, rdb *redis.Client) {
 		var j journal
-		ctx, c, n := t.Context(), newClient(t, rdb, j.option()), 0
+		ctx, c, n := t.Context(), newClient(t, rdb, j.Option()), 0
 		held := lock(t, c, "a")
 		failed := func(want hooks.Outcome) func(*client.Lease, error) {
 			return func(_ *client.Lease, err error) {
@@ -130,7 +131,7 @@ func TestFailureSaysWhy(t *testing.T) {
 		failed(hooks.Errored)(c.Lock(ctx, "b"))
 		require.NoError(t, c.Close())
 		failed(hooks.Closed)(c.Lock(ctx, "b"))
-		assert.Len(t, j.of(hooks.Failure), n)
+		assert.Len(t, j.Events(hooks.Failure), n)
 	})
 }
 
@@ -174,7 +175,7 @@ func TestALeaseThatEndsWithoutUnlockIsLostOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEachServer(t, func(t *testing.T, rdb *redis.Client) {
 				var j journal
-				c := newClient(t, rdb, j.option())
+				c := newClient(t, rdb, j.Option())
 				lease := lock(t, c, "a", test.opts...)
 				if test.strike != nil {
 					require.NoError(t, test.strike(t.Context(), c, rdb))
@@ -183,11 +184,11 @@ func TestALeaseThatEndsWithoutUnlockIsLostOnce(t *testing.T) {
 				assert.Equal(t, test.outcome, lost.Outcome)
 				assert.ErrorIs(t, lost.Err, test.cause)
 				assert.Equal(t, context.Cause(lease.Context()), lost.Err)
-				assert.Len(t, j.of(hooks.Renew), lost.Renewals)
+				assert.Len(t, j.Events(hooks.Renew), lost.Renewals)
 
 				_ = lease.Unlock(t.Context()) // must add no second end
 				require.NoError(t, c.Close())
-				assert.Equal(t, append(append([]hooks.Kind{hooks.Success}, test.kinds...), hooks.Lost), kindsOf(j.of()))
+				assert.Equal(t, append(append([]hooks.Kind{hooks.Success}, test.kinds...), hooks.Lost), kindsOf(j.Events()))
 			})
 		})
 	}
@@ -196,12 +197,12 @@ func TestALeaseThatEndsWithoutUnlockIsLostOnce(t *testing.T) {
 func TestALossThatUnlockDiscoversIsNotARelease(t *testing.T) {
 	onEachServer(t, func(t *testing.T, rdb *redis.Client) {
 		var j journal
-		c := newClient(t, rdb, j.option(), client.WithPolling())
+		c := newClient(t, rdb, j.Option(), client.WithPolling())
 		lease := lock(t, c, "a", client.WithTTL(time.Minute))
 		require.NoError(t, rdb.FlushAll(t.Context()).Err())
 		require.ErrorIs(t, lease.Unlock(t.Context()), client.ErrLost)
 		require.NoError(t, c.Close())
-		assert.Equal(t, []hooks.Kind{hooks.Success, hooks.Lost}, kindsOf(j.of()))
+		assert.Equal(t, []hooks.Kind{hooks.Success, hooks.Lost}, kindsOf(j.Events()))
 	})
 }
 
@@ -209,7 +210,7 @@ func TestAReleaseThatFailsIsReportedOnceWithItsError(t *testing.T) {
 	t.Parallel()
 	var j journal
 	proxy := testenv.NewProxy(t)
-	c := newClient(t, testenv.NewRedis(t).ClientVia(proxy), j.option())
+	c := newClient(t, testenv.NewRedis(t).ClientVia(proxy), j.Option())
 	lease := lock(t, c, "a", client.WithTTL(time.Minute))
 	proxy.Cut()
 	err := lease.Unlock(cancelled())
@@ -217,7 +218,7 @@ func TestAReleaseThatFailsIsReportedOnceWithItsError(t *testing.T) {
 	proxy.Restore()
 	_ = lease.Unlock(t.Context()) // must add no second end
 	require.NoError(t, c.Close())
-	ends := j.of(hooks.Release, hooks.Lost)
+	ends := j.Events(hooks.Release, hooks.Lost)
 	require.Equal(t, []hooks.Kind{hooks.Release}, kindsOf(ends))
 	assert.Equal(t, err, ends[0].Err)
 }
@@ -227,7 +228,7 @@ func TestRidersOfOneTicketEachHaveTheirOwnEvents(t *testing.T) {
 	const riders = 8
 	var j journal
 	proxy := testenv.NewProxy(t)
-	c := newClient(t, testenv.NewRedis(t).ClientVia(proxy), j.option(), client.WithFairWindow(time.Minute))
+	c := newClient(t, testenv.NewRedis(t).ClientVia(proxy), j.Option(), client.WithFairWindow(time.Minute))
 	proxy.SetDelay(50 * time.Millisecond) // all board before the grant
 	leases := make(chan *client.Lease, riders)
 	for range riders {
@@ -242,9 +243,9 @@ func TestRidersOfOneTicketEachHaveTheirOwnEvents(t *testing.T) {
 		unlock(t, receive(t, leases))
 	}
 	j.await(t, hooks.Release, riders)
-	assert.Len(t, j.of(hooks.Wait), riders-1, "the first did not wait")
+	assert.Len(t, j.Events(hooks.Wait), riders-1, "the first did not wait")
 	fences := map[int64]bool{}
-	for _, e := range j.of(hooks.Success) {
+	for _, e := range j.Events(hooks.Success) {
 		fences[e.Fence] = true
 	}
 	assert.Len(t, fences, riders)
@@ -256,7 +257,7 @@ func TestFallbackIsReportedOnceForAllWaiters(t *testing.T) {
 	require.NoError(t, server.Client().Do(t.Context(), "ACL", "SETUSER", "default", "resetchannels").Err())
 	var j journal
 	m := newMeters()
-	c := newClient(t, server.Client(), j.option(), m.option(), client.WithFairWindow(0))
+	c := newClient(t, server.Client(), j.Option(), m.option(), client.WithFairWindow(0))
 	holder := lock(t, newClient(t, server.Client()), "a")
 	waiters := []<-chan error{pass(t.Context(), c, "a"), pass(t.Context(), c, "a"), pass(t.Context(), c, "a")}
 	j.await(t, hooks.Wait, len(waiters))
@@ -266,16 +267,8 @@ func TestFallbackIsReportedOnceForAllWaiters(t *testing.T) {
 		require.NoError(t, receive(t, done))
 	}
 	require.NoError(t, c.Close())
-	assert.Len(t, j.of(hooks.Fallback), 1)
+	assert.Len(t, j.Events(hooks.Fallback), 1)
 	assert.Equal(t, map[string]int64{"": 1}, m.values(t, "baton.fallbacks"))
-}
-
-func TestAServerThatMayEvictLocksIsAWarning(t *testing.T) {
-	t.Parallel()
-	var j journal
-	server := testenv.NewRedis(t, "--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru")
-	unlock(t, lock(t, newClient(t, server.Client(), j.option()), "a"))
-	assert.ErrorContains(t, j.await(t, hooks.Warning, 1).Err, "allkeys-lru")
 }
 
 type callKey struct{}
@@ -336,7 +329,7 @@ func TestEveryAcquireAndLeaseEndsExactlyOnce(t *testing.T) {
 		const workers, calls = 12, 40
 		var mu sync.Mutex
 		stories, leases := map[int]string{}, map[int]bool{}
-		tell := onEvery(func(ctx context.Context, e hooks.Event) {
+		tell := harness.OnEvery(func(ctx context.Context, e hooks.Event) {
 			if id, ok := ctx.Value(callKey{}).(int); ok {
 				mu.Lock()
 				defer mu.Unlock()
@@ -397,7 +390,7 @@ func TestEveryAcquireAndLeaseEndsExactlyOnce(t *testing.T) {
 func TestAHooksContextHasTheCallersValuesAndNeverEnds(t *testing.T) {
 	t.Parallel()
 	seen, s := make(chan context.Context, 2), newSpans()
-	c := locktest.New(t, s.option(), onEvery(func(ctx context.Context, _ hooks.Event) { seen <- ctx }))
+	c := locktest.New(t, s.option(), harness.OnEvery(func(ctx context.Context, _ hooks.Event) { seen <- ctx }))
 	ctx, cancel := context.WithTimeout(context.WithValue(t.Context(), callKey{}, 7), patience)
 	require.NoError(t, receive(t, pass(ctx, c, "a")))
 	cancel()

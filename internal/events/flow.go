@@ -31,6 +31,7 @@ type Flow struct {
 	began       time.Time
 	waited      time.Duration // up to the last event before the hold
 	ahead       int
+	inTrace     bool // true for a caller in a trace even if span is nil
 	queued      bool
 	granted     bool
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 )
@@ -77,7 +78,7 @@ func TestNothingIsLoggedWithoutALogger(t *testing.T) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{Level: slog.LevelDebug})))
 	eventful(t)
-	eventful(t, client.WithLogger(nil), onEvery(func(context.Context, hooks.Event) { panic("boom") }))
+	eventful(t, client.WithLogger(nil), harness.OnEvery(func(context.Context, hooks.Event) { panic("boom") }))
 	assert.Empty(t, out.String())
 }
 
@@ -85,7 +86,7 @@ func TestAStuckLoggerHarmsNoLock(t *testing.T) {
 	t.Parallel()
 	var j journal
 	unread, w := io.Pipe()
-	c := locktest.New(t, j.option(), client.WithLogger(slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: slog.LevelDebug}))))
+	c := locktest.New(t, j.Option(), client.WithLogger(slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: slog.LevelDebug}))))
 	defer unread.Close()
 	lease := lock(t, c, "a", client.WithTTL(shortTTL))
 	j.await(t, hooks.Renew, 4)

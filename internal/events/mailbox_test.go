@@ -16,6 +16,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/locktest"
 )
 
@@ -29,17 +30,17 @@ func gate(t *testing.T) (<-chan struct{}, func()) {
 func TestEverySetGetsEveryEventInOrder(t *testing.T) {
 	onEachServer(t, func(t *testing.T, rdb *redis.Client) {
 		var first, second, releases journal
-		c := newClient(t, rdb, first.option(), client.WithHooks(hooks.Hooks{}), second.option(),
-			client.WithHooks(hooks.Hooks{OnRelease: releases.add}))
+		c := newClient(t, rdb, first.Option(), client.WithHooks(hooks.Hooks{}), second.Option(),
+			client.WithHooks(hooks.Hooks{OnRelease: releases.Record}))
 		var want []hooks.Kind
 		for i := range 20 {
 			unlock(t, lock(t, c, strconv.Itoa(i)))
 			want = append(want, hooks.Success, hooks.Release)
 		}
 		require.NoError(t, c.Close())
-		assert.Equal(t, want, kindsOf(first.of()))
-		assert.Equal(t, first.of(), second.of())
-		assert.Equal(t, first.of(hooks.Release), releases.of())
+		assert.Equal(t, want, kindsOf(first.Events()))
+		assert.Equal(t, first.Events(), second.Events())
+		assert.Equal(t, first.Events(hooks.Release), releases.Events())
 	})
 }
 
@@ -47,7 +48,7 @@ func TestASetRunsOneHookAtATime(t *testing.T) {
 	t.Parallel()
 	const workers, calls = 8, 200
 	count, done := 0, make(chan struct{}) // unguarded, for the race detector to judge
-	c := locktest.New(t, onEvery(func(context.Context, hooks.Event) {
+	c := locktest.New(t, harness.OnEvery(func(context.Context, hooks.Event) {
 		before := count
 		runtime.Gosched()
 		if count = before + 1; count == workers*calls {
@@ -75,8 +76,8 @@ func TestABadHookHarmsNoLockAndNoOtherSet(t *testing.T) {
 			onEachServer(t, func(t *testing.T, rdb *redis.Client) {
 				var bad, good journal
 				stuck, free := gate(t)
-				c := newClient(t, rdb, client.WithTTL(shortTTL), good.option(), onEvery(func(ctx context.Context, e hooks.Event) {
-					bad.add(ctx, e)
+				c := newClient(t, rdb, client.WithTTL(shortTTL), good.Option(), harness.OnEvery(func(ctx context.Context, e hooks.Event) {
+					bad.Record(ctx, e)
 					misbehave(stuck)
 				}))
 				lease := lock(t, c, "a")
@@ -90,7 +91,7 @@ func TestABadHookHarmsNoLockAndNoOtherSet(t *testing.T) {
 				free()
 				bad.await(t, hooks.Release, 2)
 				lifecycle := []hooks.Kind{hooks.Wait, hooks.Success, hooks.Renew, hooks.Release, hooks.Lost}
-				assert.ElementsMatch(t, good.of(lifecycle...), bad.of(lifecycle...))
+				assert.ElementsMatch(t, good.Events(lifecycle...), bad.Events(lifecycle...))
 			})
 		})
 	}
@@ -100,13 +101,13 @@ func TestAPanicIsAWarningWithItsStack(t *testing.T) {
 	t.Parallel()
 	var j journal
 	explode := func(context.Context, hooks.Event) { panic("boom") }
-	c := locktest.New(t, j.option(), client.WithHooks(hooks.Hooks{OnSuccess: explode, OnWarning: explode}))
+	c := locktest.New(t, j.Option(), client.WithHooks(hooks.Hooks{OnSuccess: explode, OnWarning: explode}))
 	unlock(t, lock(t, c, "a"))
 	warning := j.await(t, hooks.Warning, 1)
 	assert.ErrorContains(t, warning.Err, "success: boom")
 	assert.ErrorContains(t, warning.Err, "mailbox_test.go")
 	require.NoError(t, c.Close())
-	assert.Len(t, j.of(hooks.Warning), 1, "a panic in OnWarning must not start a loop")
+	assert.Len(t, j.Events(hooks.Warning), 1, "a panic in OnWarning must not start a loop")
 }
 
 func TestAHookMayCallTheClient(t *testing.T) {
@@ -116,7 +117,7 @@ func TestAHookMayCallTheClient(t *testing.T) {
 		var mu sync.Mutex
 		var lease *client.Lease
 		results := make(chan error, 3)
-		c = newClient(t, rdb, j.option(), client.WithHooks(hooks.Hooks{
+		c = newClient(t, rdb, j.Option(), client.WithHooks(hooks.Hooks{
 			OnSuccess: func(ctx context.Context, e hooks.Event) {
 				if e.Label == "first" {
 					results <- <-pass(ctx, c, "other")
@@ -162,14 +163,14 @@ func TestCloseWaitsForSlowHooksButNotForStuckOnes(t *testing.T) {
 	var slow journal
 	stuck, _ := gate(t)
 	c := locktest.New(t,
-		onEvery(func(context.Context, hooks.Event) { <-stuck }),
-		onEvery(func(ctx context.Context, e hooks.Event) {
+		harness.OnEvery(func(context.Context, hooks.Event) { <-stuck }),
+		harness.OnEvery(func(ctx context.Context, e hooks.Event) {
 			time.Sleep(50 * time.Millisecond)
-			slow.add(ctx, e)
+			slow.Record(ctx, e)
 		}))
 	lock(t, c, "a")
 	require.NoError(t, c.Close())
-	assert.Equal(t, []hooks.Kind{hooks.Success, hooks.Lost}, kindsOf(slow.of()))
+	assert.Equal(t, []hooks.Kind{hooks.Success, hooks.Lost}, kindsOf(slow.Events()))
 }
 
 // flood makes n Failure events, which need no server.
@@ -187,7 +188,7 @@ func TestAStuckSetKeepsABoundedBacklogAndCountsTheRest(t *testing.T) {
 	var own, other journal
 	stuck, free := gate(t)
 	m := newMeters()
-	c := locktest.New(t, m.option(), client.WithHooks(hooks.Hooks{OnWarning: other.add}), client.WithHooks(hooks.Hooks{
+	c := locktest.New(t, m.option(), client.WithHooks(hooks.Hooks{OnWarning: other.Record}), client.WithHooks(hooks.Hooks{
 		OnFailure: func(_ context.Context, e hooks.Event) {
 			<-stuck
 			dropped.Add(int64(e.Dropped))
@@ -195,7 +196,7 @@ func TestAStuckSetKeepsABoundedBacklogAndCountsTheRest(t *testing.T) {
 		},
 		OnWarning: func(ctx context.Context, e hooks.Event) {
 			dropped.Add(int64(e.Dropped))
-			own.add(ctx, e)
+			own.Record(ctx, e)
 		},
 	}))
 	heap := func() int64 {
@@ -222,7 +223,7 @@ func TestAStuckSetKeepsABoundedBacklogAndCountsTheRest(t *testing.T) {
 	require.Eventually(t, func() bool { return delivered.Load()+dropped.Load() == hooks.Backlog+extra }, patience, poll)
 	assert.Equal(t, missed, dropped.Load())
 	require.NoError(t, c.Close())
-	assert.Contains(t, fmt.Sprint(own.of()), fmt.Sprintf("missed %d events", missed))
+	assert.Contains(t, fmt.Sprint(own.Events()), fmt.Sprintf("missed %d events", missed))
 	assert.Less(t, heap()-empty, (full-empty)/20, "the backlog was not freed")
 }
 

@@ -2,32 +2,30 @@ package events_test
 
 import (
 	"context"
-	"flag"
-	"slices"
-	"sync"
+	"os"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 )
 
 const (
-	patience = 20 * time.Second
+	patience = harness.Patience
 	poll     = 2 * time.Millisecond
 	// shortTTL makes renewals and limits quick, and still survives a busy machine.
 	shortTTL = 900 * time.Millisecond
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "8") // most tests sleep
-	goleak.VerifyTestMain(m)
+	harness.RunIfChild(lockOnce)
+	os.Exit(harness.RunWithoutLeaks(m, 16))
 }
 
 // onEachServer runs test on the embedded server and on a real one.
@@ -77,13 +75,7 @@ func pass(ctx context.Context, c *client.Client, name string, opts ...client.Loc
 
 func receive[T any](t testing.TB, from <-chan T) T {
 	t.Helper()
-	select {
-	case v := <-from:
-		return v
-	case <-time.After(patience):
-		require.FailNow(t, "nothing arrived")
-		panic("unreachable")
-	}
+	return harness.Receive(t, "a result", from)
 }
 
 func cancelled() context.Context {
@@ -92,41 +84,13 @@ func cancelled() context.Context {
 	return ctx
 }
 
-func onEvery(f func(context.Context, hooks.Event)) client.Option {
-	return client.WithHooks(hooks.Hooks{
-		OnWait: f, OnSuccess: f, OnFailure: f, OnRenew: f, OnRenewExpired: f,
-		OnLost: f, OnRelease: f, OnFallback: f, OnRecovery: f, OnWarning: f,
-	})
-}
-
 // journal is a set of hooks that keeps every event.
-type journal struct {
-	mu     sync.Mutex
-	events []hooks.Event
-}
-
-func (j *journal) option() client.Option { return onEvery(j.add) }
-
-func (j *journal) add(_ context.Context, e hooks.Event) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.events = append(j.events, e)
-}
-
-// of returns the events of the given kinds, or all of them.
-func (j *journal) of(kinds ...hooks.Kind) []hooks.Event {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(j.events), func(e hooks.Event) bool {
-		return len(kinds) > 0 && !slices.Contains(kinds, e.Kind)
-	})
-}
+type journal struct{ harness.Recorder }
 
 // await returns the nth event of a kind, from 1, once it has arrived.
 func (j *journal) await(t testing.TB, kind hooks.Kind, n int) hooks.Event {
 	t.Helper()
-	require.Eventually(t, func() bool { return len(j.of(kind)) >= n }, patience, poll, "%s event %d", kind, n)
-	return j.of(kind)[n-1]
+	return j.Await(t, n, kind)[n-1]
 }
 
 func kindsOf(events []hooks.Event) (kinds []hooks.Kind) {

@@ -90,7 +90,7 @@ func newMetrics(meter metric.Meter) *metrics {
 	counter := func(name, unit, about string) metric.Int64Counter {
 		return made(meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(about)))
 	}
-	return &metrics{
+	m := &metrics{
 		wait:       histogram("baton.wait.duration", "Time from an acquire's call to its outcome."),
 		hold:       histogram("baton.hold.duration", "Time from a lease's start to its release or loss."),
 		holders:    gauge("baton.holders", "{lease}", "Leases held now."),
@@ -105,6 +105,13 @@ func newMetrics(meter metric.Meter) *metrics {
 		recovered:  counter("baton.recovery.leases", "{lease}", "Leases that a recovery restored or lost."),
 		series:     map[seriesKey]*series{},
 	}
+	// Prometheus sees no increase in a counter that first appears at 1.
+	ctx := context.Background()
+	m.fallbacks.Add(ctx, 0)
+	m.dropped.Add(ctx, 0)
+	m.recoveries.Add(ctx, 0)
+	m.countLeases(ctx, 0, 0)
+	return m
 }
 
 // seriesOf returns nil if nothing would be recorded. That is decided once for an
@@ -183,6 +190,10 @@ func (m *metrics) record(ctx context.Context, f *Flow, e *hooks.Event) {
 func (m *metrics) recordRecovery(ctx context.Context, e *hooks.Event) {
 	m.recoveries.Add(ctx, 1)
 	m.pauses.Record(ctx, e.Paused.Seconds())
-	m.recovered.Add(ctx, int64(e.Restored), metric.WithAttributes(keyOutcome.String("restored")))
-	m.recovered.Add(ctx, int64(e.Lost), metric.WithAttributes(keyOutcome.String("lost")))
+	m.countLeases(ctx, e.Restored, e.Lost)
+}
+
+func (m *metrics) countLeases(ctx context.Context, restored, lost int) {
+	m.recovered.Add(ctx, int64(restored), metric.WithAttributes(keyOutcome.String("restored")))
+	m.recovered.Add(ctx, int64(lost), metric.WithAttributes(keyOutcome.String("lost")))
 }

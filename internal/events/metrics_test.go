@@ -100,7 +100,7 @@ func TestMetricsCountWhatHappened(t *testing.T) {
 		var j journal
 		m := newMeters()
 		ctx := t.Context()
-		c := newClient(t, rdb, m.option(), j.option(), client.WithGroup(beforeColon), client.WithTTL(time.Minute))
+		c := newClient(t, rdb, m.option(), j.Option(), client.WithGroup(beforeColon), client.WithTTL(time.Minute))
 		holder := lock(t, c, "sku:1")
 		lock(t, c, "job:1")
 		impatient, giveUp := context.WithCancel(ctx)
@@ -139,7 +139,7 @@ func TestHistogramsShowTheWaitApartFromTheHold(t *testing.T) {
 		var j journal
 		m := newMeters()
 		rival := lock(t, newClient(t, rdb), "a")
-		done := pass(t.Context(), newClient(t, rdb, m.option(), j.option()), "a")
+		done := pass(t.Context(), newClient(t, rdb, m.option(), j.Option()), "a")
 		j.await(t, hooks.Wait, 1)
 		time.Sleep(200 * time.Millisecond)
 		unlock(t, rival)
@@ -194,14 +194,16 @@ func TestNamesAddNoSeries(t *testing.T) {
 	assert.ElementsMatch(t, before, m.series(t))
 }
 
-func TestWithoutAGroupNoPartOfANameIsAnAttribute(t *testing.T) {
+func TestWithoutAGroupOrAWaitNoPartOfANameIsAnAttribute(t *testing.T) {
 	t.Parallel()
 	m := newMeters()
 	unlock(t, lock(t, locktest.New(t, m.option()), "sku:42", client.WithLabel("checkout")))
 	assert.ElementsMatch(t, []string{
 		"baton.acquires mutex acquired", "baton.wait.duration mutex acquired",
 		"baton.hold.duration mutex released", "baton.holders mutex",
+		"baton.fallbacks ", "baton.events.dropped ", "baton.recoveries ", "baton.recovery.leases restored", "baton.recovery.leases lost",
 	}, m.series(t))
+	assert.Empty(t, m.gauge(t, "baton.hot.waiters"), "nobody waited")
 }
 
 func TestAnUnboundedGroupIsCutOff(t *testing.T) {

@@ -109,8 +109,10 @@ func (f *Flow) startWaitSpan() {
 	options := startPool.Get().(*startOptions)
 	options.attrs = f.subject.identity()
 	ctx, span := f.stream.tracer.Start(f.caller, "baton.wait", options.list...)
+	id := span.SpanContext().SpanID()
+	f.inTrace = id.IsValid()
 	// With no SDK the span is only its parent again, and the rest can be skipped.
-	if !span.IsRecording() && span.SpanContext().SpanID() == trace.SpanContextFromContext(f.caller).SpanID() {
+	if !span.IsRecording() && (!f.inTrace || id == trace.SpanContextFromContext(f.caller).SpanID()) {
 		startPool.Put(options) // only here, since a real tracer may keep them
 		return
 	}
@@ -185,10 +187,10 @@ func (f *Flow) WithSpan(ctx context.Context) context.Context {
 // Trace names the current span in 50 hex digits, for other waiters to link to. It
 // is empty when there is no trace.
 func (f *Flow) Trace() string {
-	sc := trace.SpanContextFromContext(f.ctx)
-	if !sc.IsValid() {
+	if !f.inTrace {
 		return ""
 	}
+	sc := trace.SpanContextFromContext(f.ctx)
 	traceID, spanID := sc.TraceID(), sc.SpanID()
 	var raw [25]byte
 	copy(raw[:], traceID[:])

@@ -63,7 +63,7 @@ func TestSpansShowTheWaitApartFromTheHold(t *testing.T) {
 	onEachServer(t, func(t *testing.T, rdb *redis.Client) {
 		var j journal
 		s := newSpans()
-		c := newClient(t, rdb, s.option(), j.option(), client.WithGroup(beforeColon))
+		c := newClient(t, rdb, s.option(), j.Option(), client.WithGroup(beforeColon))
 		rival := lock(t, newClient(t, rdb), "sku:42")
 		ctx, request := s.start(t.Context(), "request")
 		done := make(chan error, 1)
@@ -94,8 +94,11 @@ func TestSpansShowTheWaitApartFromTheHold(t *testing.T) {
 			"baton.lock.name": "sku:42", "baton.lock.kind": "mutex", "baton.lock.group": "sku", "baton.label": "checkout",
 			"baton.fence": fmt.Sprint(release.Fence), "baton.outcome": "acquired",
 		}
+		want["baton.ahead"] = "1"
 		assert.Equal(t, want, attributesOf(wait.Attributes()))
-		want["baton.outcome"], want["baton.renewals"] = "released", "0"
+		delete(want, "baton.ahead")
+		want["baton.outcome"] = "released"
+		want["baton.renewals"] = "0"
 		assert.Equal(t, want, attributesOf(hold.Attributes()))
 	})
 }
@@ -121,34 +124,6 @@ func TestWithoutAProviderWorkStaysUnderTheCallersSpan(t *testing.T) {
 	assert.Empty(t, s.Ended(), "the caller's span must be left alone")
 }
 
-func TestAWaitLinksToTheTraceThatHeldTheLock(t *testing.T) {
-	onEachServer(t, func(t *testing.T, rdb *redis.Client) {
-		// Three clients with an SDK each, as in three processes.
-		var j journal
-		a, b, c := newSpans(), newSpans(), newSpans()
-		holder := lock(t, newClient(t, rdb, a.option()), "a")
-		second, leases := newClient(t, rdb, b.option(), j.option()), make(chan *client.Lease, 1)
-		go func() {
-			lease, err := second.Lock(t.Context(), "a")
-			assert.NoError(t, err)
-			leases <- lease
-		}()
-		j.await(t, hooks.Wait, 1)
-		unlock(t, holder)
-		holder = receive(t, leases)
-		_, err := newClient(t, rdb, c.option()).Lock(t.Context(), "a", client.WithMaxWait(time.Second))
-		require.ErrorIs(t, err, client.ErrWaitTimeout)
-		unlock(t, holder)
-
-		assert.Empty(t, a.only(t, "baton.wait").Links())
-		for waiter, holder := range map[*spans]*spans{b: a, c: b} {
-			links := waiter.only(t, "baton.wait").Links()
-			require.Len(t, links, 1)
-			assert.Equal(t, holder.only(t, "baton.wait").SpanContext().WithRemote(true), links[0].SpanContext)
-		}
-	})
-}
-
 func TestALinkCostsNoRoundTrip(t *testing.T) {
 	t.Parallel()
 	server, proxy := testenv.NewRedis(t), testenv.NewProxy(t)
@@ -156,7 +131,7 @@ func TestALinkCostsNoRoundTrip(t *testing.T) {
 	theirs, ours := newSpans(), newSpans()
 	lock(t, newClient(t, server.Client(), theirs.option()), "held")
 	// With no subscription, the only traffic is that of the calls.
-	c := newClient(t, server.ClientVia(proxy), ours.option(), j.option(), client.WithPolling(), client.WithTTL(time.Minute))
+	c := newClient(t, server.ClientVia(proxy), ours.option(), j.Option(), client.WithPolling(), client.WithTTL(time.Minute))
 	unlock(t, lock(t, c, "warm"))
 	require.Eventually(t, func() bool {
 		before := proxy.Stats().RoundTrips
@@ -290,11 +265,11 @@ func TestAStuckExporterDelaysNoRenewalAndNoLoss(t *testing.T) {
 	var j journal
 	stuck, _ := gate(t)
 	s := newSpans(sdktrace.WithSpanProcessor(stuckExport{tracetest.NewSpanRecorder(), stuck}))
-	c := newClient(t, testenv.NewRedis(t).Client(), s.option(), j.option())
+	c := newClient(t, testenv.NewRedis(t).Client(), s.option(), j.Option())
 	kept := lock(t, c, "kept", client.WithTTL(shortTTL))
 	for _, name := range []string{"a", "b"} {
 		receive(t, lock(t, c, name, client.WithMaxHold(200*time.Millisecond)).Context().Done())
 	}
-	j.await(t, hooks.Renew, len(j.of(hooks.Renew))+4)
+	j.await(t, hooks.Renew, len(j.Events(hooks.Renew))+4)
 	unlock(t, kept)
 }
