@@ -30,18 +30,18 @@ func newInspect(s *server) *cobra.Command {
 		}
 		if asJSON {
 			return output(func(w *bufio.Writer) {
-				writeJSON(w, lock)
+				writeJSON(w, s.prefixInUse, lock)
 				fmt.Fprintln(w)
 			})
+		}
+		if len(lock.Holders)+len(lock.Waiters) == 0 {
+			return printLines([]string{show(name) + " is free " + s.underPrefix()})
 		}
 		return printLines(describe(lock))
 	})
 }
 
 func describe(lock client.LockInfo) []string {
-	if len(lock.Holders)+len(lock.Waiters) == 0 {
-		return []string{show(lock.Name) + " is free"}
-	}
 	rows := [][]string{{"STATE", "MODE", "PROCESS", "FOR", "LEFT", "FENCE", "TRACE", "LABEL", "CONTENT"}}
 	add := func(t client.TicketInfo, state, left, fence string) {
 		rows = append(rows, []string{state, mode(t), process(t), brief(t.Age), left, fence, show(t.TraceID), show(t.Label), show(t.Content)})
@@ -97,7 +97,8 @@ The status is 1 if nobody holds the lock, or nobody with that fence.`,
 // onName makes cmd a command that does one request about one lock.
 func (s *server) onName(cmd *cobra.Command, do func(context.Context, *client.Client, string) error) *cobra.Command {
 	quoted := cmd.Flags().Bool("quoted", false, `read NAME as the tables print an unusual one, such as '"a\x00b"'`)
-	cmd.Args, cmd.ValidArgsFunction = cobra.ExactArgs(1), s.completeName
+	cmd.Args = cobra.ExactArgs(1)
+	cmd.ValidArgsFunction = s.completeName
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		name := args[0]
 		if *quoted {

@@ -44,8 +44,8 @@ func TestLsMatchesWholeNames(t *testing.T) {
 
 func TestInspect(t *testing.T) {
 	s := newSite(t)
-	assert.Equal(t, "job is free\n", s.baton("inspect", "job").exits(0))
-	assert.JSONEq(t, `{"name":"job","holders":[],"waiters":[]}`, s.baton("inspect", "job", "--json").exits(0))
+	assert.Equal(t, fmt.Sprintf("job is free under the prefix %q\n", s.prefix), s.baton("inspect", "job").exits(0))
+	assert.JSONEq(t, `{"name":"job","prefix":"`+s.prefix+`","holders":[],"waiters":[]}`, s.baton("inspect", "job", "--json").exits(0))
 
 	lease := s.hold("job", client.WithContent("batch 7"), client.WithLabel("export"), client.WithOwner("secret"))
 	s.queue("job", 1)

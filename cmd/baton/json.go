@@ -15,6 +15,7 @@ import (
 type lockJSON struct {
 	Name       string       `json:"name"`
 	NameBase64 []byte       `json:"name_base64,omitempty"`
+	Prefix     string       `json:"prefix"`
 	Holders    []ticketJSON `json:"holders"`
 	Waiters    []ticketJSON `json:"waiters"`
 }
@@ -58,8 +59,8 @@ func ticketsJSON(tickets []client.TicketInfo) []ticketJSON {
 
 // writeJSON writes a lock as one line, with no newline. It also escapes what JSON
 // allows as it is but a terminal acts on, such as C1 controls and bidi marks.
-func writeJSON(w *bufio.Writer, lock client.LockInfo) {
-	data, _ := json.Marshal(lockJSON{lock.Name, bytesIfInvalid(lock.Name), ticketsJSON(lock.Holders), ticketsJSON(lock.Waiters)}) // these types cannot fail
+func writeJSON(w *bufio.Writer, prefix string, lock client.LockInfo) {
+	data, _ := json.Marshal(lockJSON{lock.Name, bytesIfInvalid(lock.Name), prefix, ticketsJSON(lock.Holders), ticketsJSON(lock.Waiters)}) // these types cannot fail
 	fmt.Fprint(w, escapeRunes(string(data), func(r rune) (escaped string) {
 		for _, unit := range utf16.AppendRune(nil, r) {
 			escaped += fmt.Sprintf(`\u%04x`, unit)

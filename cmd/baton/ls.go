@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -40,7 +41,10 @@ set, and \ takes the next character as it is.`,
 				}
 				slices.SortFunc(locks, func(a, b client.LockInfo) int { return strings.Compare(a.Name, b.Name) })
 				if asJSON {
-					return output(func(w *bufio.Writer) { writeListJSON(w, locks) })
+					return output(func(w *bufio.Writer) { writeListJSON(w, s.prefixInUse, locks) })
+				}
+				if len(locks) == 0 {
+					defer warn(errors.New("found no locks " + s.underPrefix()))
 				}
 				return printLines(listTable(locks))
 			})
@@ -91,13 +95,13 @@ func listTable(locks []client.LockInfo) []string {
 	return table(rows)
 }
 
-func writeListJSON(w *bufio.Writer, locks []client.LockInfo) {
+func writeListJSON(w *bufio.Writer, prefix string, locks []client.LockInfo) {
 	fmt.Fprint(w, "[")
 	for i, lock := range locks {
 		if i > 0 {
 			fmt.Fprint(w, ",\n")
 		}
-		writeJSON(w, lock)
+		writeJSON(w, prefix, lock)
 	}
 	fmt.Fprintln(w, "]")
 }

@@ -106,7 +106,7 @@ func (s *server) failure(err error) error {
 	case errors.Is(err, client.ErrInvalid):
 		return exit(exitUsage, err)
 	case errors.Is(err, client.ErrNotHeld):
-		return exit(exitFailed, err)
+		return exit(exitFailed, fmt.Errorf("%w %s", err, s.underPrefix()))
 	default:
 		return exit(exitUnavailable, s.explain(err))
 	}

@@ -6,13 +6,10 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -24,48 +21,29 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 )
 
-const patience = 20 * time.Second
+const patience = harness.Patience
 
-// The tests share one binary and one Redis, each with a prefix of its own.
-var (
-	binary      string
-	shared      *testenv.Redis
-	startShared = sync.OnceValue(func() (err error) {
-		shared, err = testenv.StartRedis()
-		return err
-	})
-)
+// binary is the command, which the tests share.
+var binary string
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "8") // they mostly sleep
 	dir, err := os.MkdirTemp("", "baton")
 	if err == nil {
-		err = build(dir)
+		binary = filepath.Join(dir, "baton")
+		err = harness.Build(".", ".", binary)
 	}
 	code := 1
 	if err != nil {
 		fmt.Println(err)
 	} else {
-		code = m.Run()
-	}
-	if shared != nil {
-		_ = shared.Close()
+		code = harness.Run(m, 16)
 	}
 	_ = os.RemoveAll(dir)
 	os.Exit(code)
-}
-
-// build makes the binary, with the race detector if the tests have it.
-func build(dir string) error {
-	binary = filepath.Join(dir, "baton")
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	cmd := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-o", binary, ".")
-	cmd.Stderr = os.Stderr
-	return cmd.Run()
 }
 
 // site is a folder and an environment to run baton in, and a client of the same locks.
@@ -74,6 +52,8 @@ type site struct {
 	*client.Client
 	dir string
 	env []string
+	// prefix, if set, is given to every command.
+	prefix string
 }
 
 // bare returns a site with only the given variables of Baton's.
@@ -90,13 +70,11 @@ func onRedis(t testing.TB, r *testenv.Redis) *site {
 // newSite returns a site on the shared server.
 func newSite(t *testing.T) *site {
 	t.Parallel()
-	if err := startShared(); errors.Is(err, testenv.ErrNotInstalled) {
-		testenv.NewRedis(t) // skips, or fails in CI
-	} else {
-		require.NoError(t, err)
-	}
+	shared := harness.Redis(t)
 	prefix := rand.Text()
-	return bare(t, "BATON_REDIS_URL=redis://"+shared.Addr(), "PREFIX="+prefix).with(client.New(shared.Client(), client.WithPrefix(prefix)))
+	s := bare(t, "BATON_REDIS_URL=redis://"+shared.Addr(), "PREFIX="+prefix)
+	s.prefix = prefix
+	return s.with(client.New(shared.Client(), client.WithPrefix(prefix)))
 }
 
 func (s *site) with(c *client.Client, err error) *site {
@@ -141,10 +119,8 @@ func (s *site) command(program string, args ...string) *proc {
 }
 
 func (s *site) baton(args ...string) *proc {
-	for _, v := range s.env {
-		if prefix, ok := strings.CutPrefix(v, "PREFIX="); ok {
-			args = slices.Insert(args, 1, "--prefix", prefix)
-		}
+	if s.prefix != "" {
+		args = slices.Insert(args, 1, "--prefix", s.prefix)
 	}
 	return s.command(binary, args...)
 }

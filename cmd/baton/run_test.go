@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 )
 
@@ -196,7 +197,7 @@ func TestForcedReleaseKillsTheGroup(t *testing.T) {
 // proxied returns a URL of the shared server that leads through a proxy.
 func proxied(t *testing.T) (url string, stall func()) {
 	proxy := testenv.NewProxy(t)
-	addr, err := proxy.Listen(shared.Addr())
+	addr, err := proxy.Listen(harness.Redis(t).Addr())
 	require.NoError(t, err)
 	return "redis://" + addr, proxy.Stall
 }

@@ -27,7 +27,24 @@ type server struct {
 
 	// where names the server in messages. It never has credentials.
 	where string
+	// prefixInUse is the prefix that the flags, the settings or the default gave the client.
+	prefixInUse string
 }
+
+// prefixNoter is a store that notes the prefix with which a client opens it.
+type prefixNoter struct {
+	store.Store
+	prefix *string
+}
+
+func (p prefixNoter) Open(cfg store.Config) (store.Session, error) {
+	*p.prefix = cfg.Prefix
+	return p.Store.Open(cfg)
+}
+
+// underPrefix ends each answer that found nothing, since a wrong prefix looks
+// just like a free lock.
+func (s *server) underPrefix() string { return fmt.Sprintf("under the prefix %q", s.prefixInUse) }
 
 func newServer(flags *pflag.FlagSet) *server {
 	// The variables are read later: as the flags' defaults they would show in help.
@@ -46,7 +63,8 @@ func newServer(flags *pflag.FlagSet) *server {
 // choose leaves exactly one of s.redis and s.mysql set.
 func (s *server) choose() error {
 	if !s.flags.Changed("redis") && !s.flags.Changed("mysql") {
-		s.redis, s.mysql = os.Getenv("BATON_REDIS_URL"), os.Getenv("BATON_MYSQL_DSN")
+		s.redis = os.Getenv("BATON_REDIS_URL")
+		s.mysql = os.Getenv("BATON_MYSQL_DSN")
 	}
 	s.redis, s.mysql = strings.TrimSpace(s.redis), strings.TrimSpace(s.mysql)
 	switch {
@@ -89,7 +107,7 @@ func (s *server) connect(ctx context.Context) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return client.NewWithStore(st, opts...)
+	return client.NewWithStore(prefixNoter{st, &s.prefixInUse}, opts...)
 }
 
 // use runs f with a client, and gives its error an exit status.
@@ -112,7 +130,8 @@ func (s *server) secure(cfg *tls.Config) error {
 		if err != nil {
 			return usagef("--tls-ca: %w", err)
 		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+		cfg.RootCAs = x509.NewCertPool()
+		if !cfg.RootCAs.AppendCertsFromPEM(pem) {
 			return usagef("--tls-ca: %s has no PEM certificate", s.caFile)
 		}
 	}

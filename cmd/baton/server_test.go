@@ -21,6 +21,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/internal/test/faultproxy"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/store/mysqlstore"
 )
@@ -175,24 +176,29 @@ func TestDeadOrStalledServerGivesOneLine(t *testing.T) {
 		for _, server := range []string{
 			"--redis=redis://ADDR", "--redis=rediss://ADDR", "--redis=redis://ADDR?addr=ADDR", "--redis=redis://ADDR?master_name=m", "--mysql=me@tcp(ADDR)/db",
 		} {
-			p := bare(t).script("echo ran", strings.ReplaceAll(server, "ADDR", addr), "--server-timeout", "600ms")
-			assert.Contains(t, p.fails(exitUnavailable, text), addr)
-			assert.Empty(t, p.out.String())
+			t.Run(text+" "+server, func(t *testing.T) {
+				t.Parallel()
+				p := bare(t).script("echo ran", strings.ReplaceAll(server, "ADDR", addr), "--server-timeout", "600ms")
+				assert.Contains(t, p.fails(exitUnavailable, text), addr)
+				assert.Empty(t, p.out.String())
+			})
 		}
 	}
 }
 
 func TestServerThatStallsMidwayGivesOneLine(t *testing.T) {
 	t.Parallel()
-	r := testenv.NewRedis(t)
 	for _, args := range []string{"ls", "inspect x", "run x -- true", "run x -n -- true"} {
-		proxy := testenv.NewProxy(t)
-		addr, err := proxy.Listen(r.Addr())
-		require.NoError(t, err)
-		for range 20 {
-			proxy.HoldRequest(faultproxy.Contains("baton:v1:{"))
-		}
-		bare(t, "BATON_REDIS_URL=redis://"+addr).baton(strings.Fields("--server-timeout 1s "+args)...).fails(exitUnavailable, "does not answer")
+		t.Run(args, func(t *testing.T) {
+			t.Parallel()
+			proxy := testenv.NewProxy(t)
+			addr, err := proxy.Listen(harness.Redis(t).Addr())
+			require.NoError(t, err)
+			for range 20 {
+				proxy.HoldRequest(faultproxy.Contains("baton:v1:{"))
+			}
+			bare(t, "BATON_REDIS_URL=redis://"+addr).baton(strings.Fields("--server-timeout 1s "+args)...).fails(exitUnavailable, "does not answer")
+		})
 	}
 }
 

@@ -98,7 +98,7 @@ func takeSurvey(ctx context.Context, s *server, c *client.Client, match func(str
 		return cmp.Or(len(b.Waiters)-len(a.Waiters), cmp.Compare(oldest(b.Waiters), oldest(a.Waiters)),
 			cmp.Compare(oldest(b.Holders), oldest(a.Holders)), strings.Compare(a.Name, b.Name))
 	})
-	return survey{s.where, time.Now(), locks, err}
+	return survey{s.where + ", " + s.underPrefix(), time.Now(), locks, err}
 }
 
 // headerLine is the index of the table's header among a survey's lines.
