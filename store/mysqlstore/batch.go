@@ -3,258 +3,262 @@ package mysqlstore
 import (
 	"bytes"
 	"context"
+	"errors"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
-
-	"github.com/cenkalti/backoff/v4"
 
 	"github.com/batonlock/baton/store"
 )
 
 const (
-	// maxQueue is the size past which a name takes no more tickets, and writeBytes
-	// the size past which a statement takes no more rows. In hex, their sum stays
-	// under the servers' default max_allowed_packet.
-	maxQueue   = 6 << 20
+	// writeBytes is the size past which a statement takes no more rows.
 	writeBytes = 512 << 10
-
 	// freshFor is how long, beside the time that the link takes, a read's clock
 	// may be acted on. A write that comes later, as after a wait for a row lock,
 	// is refused and worked out again.
 	freshFor = 100 * time.Millisecond
-	// longQueue is the size past which a queue costs more than its round trips.
-	longQueue = 16 << 10
 	// perByte is added to freshFor for each byte of the queues that were read.
 	perByte = 200 * time.Nanosecond
-	// maxResends is how often a batch is resent after losing its connection.
-	maxResends = 3
+	// maxFaults is how often a job is sent again after its connection failed.
+	maxFaults = 3
 )
 
-// batch is one attempt after another to run the ops of some rows.
+// batch is a lane's unfinished jobs, by row. Beats are the jobs of the ledger's row.
 type batch struct {
 	*session
-	rows []*row // those that are not done
-	// unclaimed counts the rows that the last attempt stored, in statements that
-	// did not store all of theirs. The next read tells which they were.
-	unclaimed int64
+	lane *lane
+	rows []*row // in key order
+	// late counts the attempts in a row that outlasted their window.
+	late int
 }
 
-// run gives every op its outcome.
-func (b *batch) run(ctx context.Context) {
-	var resends backoff.BackOff
-	for try := 0; ; try++ {
-		err := b.attempt(ctx, try)
-		if b.rows = slices.DeleteFunc(b.rows, func(r *row) bool { return r.done }); len(b.rows) == 0 {
-			return
-		}
-		// Writers that keep colliding spread out, by more each time. Not at first:
-		// the shortest sleep can take longer than the statements do.
-		var pause time.Duration
-		if try >= 2 {
-			pause = rand.N(250 * time.Microsecond << min(try, 7))
-		}
-		switch {
-		case err == nil || refused(err):
-		case connectionLost(err):
-			if resends == nil {
-				resends = b.resendPace()
-			}
-			pause = resends.NextBackOff()
-		default:
-			pause = backoff.Stop
-		}
-		if pause != backoff.Stop {
-			if err = sleep(ctx, pause); err == nil {
-				continue
-			}
-		}
-		for _, r := range b.rows {
-			r.fail(err)
-		}
+func newBatch(l *lane) *batch { return &batch{session: l.session, lane: l} }
+
+func (b *batch) add(jobs []*job) {
+	if len(jobs) == 0 {
 		return
 	}
-}
-
-func (s *session) resendPace() backoff.BackOff {
-	var pace backoff.BackOff = &backoff.ZeroBackOff{}
-	if s.backoff != nil {
-		pace = s.backoff()
-		pace.Reset()
+	byID := make(map[rowID]*row, len(b.rows))
+	for _, r := range b.rows {
+		byID[r.id] = r
 	}
-	return backoff.WithMaxRetries(pace, maxResends)
+	for _, j := range jobs {
+		id := ledgerID
+		if j.Kind != store.Beat {
+			id = newRowID(b.prefix, j.Name)
+		}
+		r := byID[id]
+		if r == nil {
+			r = &row{id: id, name: j.Name}
+			byID[id] = r
+			b.rows = append(b.rows, r)
+		}
+		r.jobs = append(r.jobs, j)
+	}
+	// Two statements that lock rows in the same order cannot deadlock.
+	slices.SortFunc(b.rows, func(x, y *row) int { return bytes.Compare(x.id[:], y.id[:]) })
 }
 
-// attempt reads the rows, runs their ops and writes what changed. A row that
-// somebody else wrote meanwhile is left for the next attempt.
-func (b *batch) attempt(ctx context.Context, try int) error {
-	if try == 0 && len(b.rows) == 1 {
-		if err := b.releaseAlone(ctx, b.rows[0]); err != nil || b.rows[0].done {
-			return err
+// drop forgets the unwanted jobs, and the rows that have no other.
+func (b *batch) drop(unwanted func(*job) bool) {
+	b.rows = slices.DeleteFunc(b.rows, func(r *row) bool {
+		r.jobs = slices.DeleteFunc(r.jobs, unwanted)
+		return len(r.jobs) == 0
+	})
+}
+
+// round makes one attempt at each row.
+func (b *batch) round(ctx context.Context) {
+	for page := range slices.Chunk(b.rows, pageRows) {
+		_ = b.lane.use(ctx, func(ctx context.Context, l *link) error {
+			b.attempt(ctx, l, page)
+			return nil
+		})
+	}
+	fewest := math.MaxInt
+	for _, r := range b.rows {
+		if len(r.jobs) > 0 {
+			r.collisions++
+			fewest = min(fewest, r.collisions)
 		}
 	}
+	// Writers that keep colliding spread out, by more each time. Not at first:
+	// the shortest sleep can take longer than the statements do.
+	if fewest > 2 && fewest < math.MaxInt {
+		_ = sleep(ctx, rand.N(125*time.Microsecond<<min(fewest, 8)))
+	}
+}
+
+// attempt reads the rows, runs their jobs and writes what changed. A row that
+// somebody else wrote meanwhile is left for the next attempt.
+func (b *batch) attempt(ctx context.Context, l *link, rows []*row) {
+	if len(rows) == 1 && b.releaseAlone(ctx, l, rows[0]) {
+		return
+	}
 	start := time.Now()
-	snap, err := read(ctx, b.db, b.rows)
+	v, err := b.look(ctx, l, rows)
 	if err != nil {
-		return err
+		b.fault(rows, err)
+		return
 	}
 	// The window doubles so that even the slowest link gets through in the end.
-	window := (freshFor + 2*time.Since(start) + time.Duration(snap.bytes)*perByte).Microseconds() << min(try, 30)
-	b.claim()
+	window := (freshFor + 2*time.Since(start) + time.Duration(v.bytes)*perByte) << b.late
+	defer func() {
+		if time.Since(start) > window {
+			b.late = min(b.late+1, 5)
+		} else {
+			b.late = 0
+		}
+	}()
+	if slices.ContainsFunc(rows, (*row).acts) {
+		if sound, err := b.mend(ctx, l, v, window); !sound {
+			b.fault(rows, err)
+			return
+		}
+	}
+	b.resolve(v)
 
 	var changed, added []*row
-	for _, r := range b.rows {
+	for _, r := range rows {
 		switch {
-		case r.done:
-		case !b.compute(r, snap):
-			r.finish()
+		case len(r.jobs) == 0:
+		case !b.compute(r, v):
+			b.finish(r, v)
 		case r.stamp == 0:
 			added = append(added, r)
 		default:
 			changed = append(changed, r)
 		}
 	}
-	err = b.write(changed, func(rows []*row) (int64, error) { return update(ctx, b.db, rows, snap, snap.now+window) })
-	if err != nil {
-		return err
-	}
-	err = b.write(added, func(rows []*row) (int64, error) { return insert(ctx, b.db, b.prefix, rows, snap, snap.now+window) })
-	if time.Since(start).Microseconds() > window {
-		// An INSERT looks at the clock before it waits for a lock, not after.
-		for _, r := range added {
-			r.done, r.resent = false, r.resent || r.done
+	b.write(changed, v, func(rows []*row) (int64, error) { return update(ctx, l, rows, v.snapshot, window) })
+	b.write(added, v, func(rows []*row) (int64, error) {
+		n, err := insert(ctx, l, b.prefix, rows, v.snapshot, window)
+		if err == nil && n > 0 && time.Since(start) > window {
+			// An INSERT looks at the clock before it waits for a lock, not after.
+			err = errLate
 		}
-	}
-	return err
+		return n, err
+	})
+}
+
+// acts reports whether r has a job that does more than look.
+func (r *row) acts() bool {
+	return slices.ContainsFunc(r.jobs, func(j *job) bool { return j.Kind != store.Inspect })
 }
 
 // releaseAlone does the commonest Release, that of a name's only ticket, in one
-// statement. It leaves anything else undone.
-func (b *batch) releaseAlone(ctx context.Context, r *row) error {
-	op := r.ops[0]
-	if len(r.ops) > 1 || op.Kind != store.Release || op.TTL > 0 || b.hint(r).crowded.Load() {
-		return nil
-	}
-	n, err := releaseSole(ctx, b.db, r.id, op.Ticket)
-	r.resent = err != nil && !refused(err)
-	if n == 1 {
-		op.Status = store.Done
-		r.finish()
-	}
-	return err
-}
-
-// claim finishes the rows that the last attempt turns out to have stored. If
-// one of those has been written over since, it could be any of the others.
-func (b *batch) claim() {
-	for _, r := range b.rows {
-		if r.written && r.stamp == r.next.stamp {
-			b.unclaimed--
-			r.finish()
-		}
-	}
-	for _, r := range b.rows {
-		r.resent = r.resent || r.written && b.unclaimed > 0
-		r.written = false
-	}
-	b.unclaimed = 0
-}
-
-// compute runs r's ops in memory, and reports whether r.next has to be stored
-// for their replies to stand.
-func (b *batch) compute(r *row, snap snapshot) bool {
-	q := queue{mark: r.mark, now: snap.now}
-	if r.stamp == 0 {
-		q.mark = snap.floor
-	}
-	if err := q.decode(r.queue, r.ops); err != nil {
-		r.fail(err)
+// statement. It reports whether that ends the attempt.
+func (b *batch) releaseAlone(ctx context.Context, l *link, r *row) bool {
+	j := r.jobs[0]
+	if len(r.jobs) > 1 || r.collisions > 0 || j.Kind != store.Release || j.TTL > 0 || l.wary() || b.crowdedHint(r.id).Load() {
 		return false
 	}
-	mark, size, inspected := q.mark, len(r.queue), true
-	if size > maxQueue/2 && slices.ContainsFunc(r.ops, adds) {
-		// Dead tickets must not keep live ones out.
-		q.settle()
-		q.prune()
-		size = len(q.encode(size))
+	n, err := releaseSole(ctx, l, r.id, j.Ticket, j.Floor)
+	switch {
+	case err != nil:
+		j.resent = !refused(err)
+		b.fault([]*row{r}, err)
+	case n == 1:
+		j.conclude(store.Reply{Status: store.Done})
+		b.end(r, func(*job) bool { return true })
 	}
-	for _, op := range r.ops {
-		inspected = inspected && op.Kind == store.Inspect
-		if adds(op) && op.Kind != store.Seize && q.byID[op.Ticket] == nil {
-			if size >= maxQueue {
-				fail(op, errFull)
-				continue
-			}
-			size += len(q.newTicket(op).encode(nil))
-		}
-		op.Reply, op.Err, op.Final = q.apply(op), nil, false
-	}
-	if inspected {
-		return false
-	}
+	return err != nil || n == 1
+}
 
-	q.prune()
-	r.next = columns{stamp: newStamp(), mark: q.mark, expires: q.now, queue: q.encode(size + size/16)}
-	for t := range q.live {
-		r.next.expires = max(r.next.expires, t.expires)
+// resolve finishes the rows that the last attempt turns out to have stored. A row
+// that is as it was, was not stored; of any other, nothing is known.
+func (b *batch) resolve(v *view) {
+	for _, r := range v.rows {
+		switch {
+		case r.writtenOver == nil:
+		case r.stamp == r.next.stamp:
+			b.finish(r, v)
+		case r.stamp != *r.writtenOver:
+			r.doubt()
+		}
+		r.writtenOver = nil
 	}
-	crowded := len(q.holders)+len(q.waiters) > 1
-	if !crowded && len(q.holders) == 1 && !q.holders[0].kept {
-		r.next.sole = q.holders[0].id
-	}
-	b.hint(r).crowded.Store(crowded)
-	b.hint(r).long.Store(len(r.next.queue) > longQueue)
-	return q.mark != mark || !bytes.Equal(r.next.queue, r.queue)
 }
 
 // write sends rows through stmt, a bounded number of bytes at a time.
-func (b *batch) write(rows []*row, stmt func([]*row) (int64, error)) error {
+func (b *batch) write(rows []*row, v *view, stmt func([]*row) (int64, error)) {
 	for len(rows) > 0 {
 		n := 0
 		for size := 0; n < len(rows) && size < writeBytes; n++ {
 			size += len(rows[n].name) + len(rows[n].next.queue)
 		}
-		stored, err := stmt(rows[:n])
-		for _, r := range rows[:n] {
+		sent := rows[:n]
+		rows = rows[n:]
+		stored, err := stmt(sent)
+		for _, r := range sent {
 			switch {
-			case err != nil:
-				r.resent = r.resent || !refused(err)
-			case stored == int64(n):
-				r.finish()
-			default:
-				r.written = stored > 0
+			case err == nil && stored == int64(n):
+				b.finish(r, v)
+			case err == nil && stored > 0:
+				r.writtenOver = new(r.stamp)
+			case err != nil && !refused(err):
+				r.doubt()
 			}
 		}
 		if err != nil {
-			return err
+			b.fault(sent, err)
+			return
 		}
-		if stored < int64(n) {
-			b.unclaimed += stored
+	}
+}
+
+// doubt notes that r's computed jobs may have been stored.
+func (r *row) doubt() {
+	for _, j := range r.jobs {
+		j.resent = j.resent || j.computed
+	}
+}
+
+// finish delivers the outcomes that were computed for r.
+func (b *batch) finish(r *row, v *view) {
+	for _, j := range r.jobs {
+		if j.computed && j.Status == store.Held {
+			b.memory.noteGrant(v.ledger.epoch, r.id, j.Number)
 		}
-		rows = rows[n:]
 	}
-	return nil
+	b.end(r, func(j *job) bool { return j.computed })
 }
 
-func (r *row) finish() {
-	r.done = true
-	for _, op := range r.ops {
-		op.Resent = r.resent && op.Err == nil
+// fault fails the jobs of rows with err, but for those that are worth sending again.
+func (b *batch) fault(rows []*row, err error) {
+	if err == nil || errors.Is(err, errLate) || refused(err) {
+		return
+	}
+	// Tables that were there may be in the middle of a restore.
+	passing := tablesMissing(err) && b.memory.recall().tables
+	for _, r := range rows {
+		b.end(r, func(j *job) bool {
+			j.faults++
+			if curable(err) && j.faults <= maxFaults {
+				return false
+			}
+			fail(&j.Op, err)
+			j.Final = j.Final && !passing
+			return true
+		})
 	}
 }
 
-func (r *row) fail(err error) {
-	r.done = true
-	for _, op := range r.ops {
-		fail(op, err)
+// end delivers the outcomes of the jobs of r that are over.
+func (b *batch) end(r *row, over func(*job) bool) {
+	var ended, left []*job
+	for _, j := range r.jobs {
+		if over(j) {
+			ended = append(ended, j)
+		} else {
+			left = append(left, j)
+		}
 	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
+	if len(ended) > 0 {
+		r.jobs = left
+		r.collisions = 0
+		b.lane.deliver(ended)
 	}
 }

@@ -5,11 +5,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/batonlock/baton/internal/test/testenv"
+	"github.com/batonlock/baton/internal/test/harness"
 )
 
 // The Example needs a server, so it has no Output and runs here.
 func TestExample(t *testing.T) {
 	t.Parallel()
-	require.NoError(t, restock(t.Context(), testenv.NewMySQL(t).NewDatabase(t).DSN()))
+	require.NoError(t, restock(t.Context(), harness.MySQL(t).NewDatabase(t).DSN()))
 }

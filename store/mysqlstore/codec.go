@@ -2,83 +2,181 @@ package mysqlstore
 
 import (
 	"encoding/binary"
-	"slices"
 	"time"
 
+	"github.com/batonlock/baton/internal/rule"
 	"github.com/batonlock/baton/store"
 )
 
-// encode returns the queue column: each holder and then each waiter. Changing
-// it needs a new format version. The result should take about size bytes.
+// The queue column is a list of entries: each holder, and then each waiter. An
+// entry is ten varints and then six strings, each after its length. Changing that
+// needs a new format version.
+//
+// What a ticket has beyond those fields is in an annex: a further entry, right
+// behind its own. To a reader that knows no annexes it is a waiter that expired
+// in 1970, which that reader never grants, and drops when it writes. So nothing
+// that keeps two holders apart may be in an annex.
+
+// annexID is no ticket's id.
+const annexID = "+"
+
+// The bits in an annex's Weight.
+const (
+	annexDetached = 1 << iota
+	annexJoined
+)
+
+// queue is the content of a queue column.
+type queue struct {
+	rule.Queue
+	// letInBy has, by a holder's id, the Trace of the Release that granted it. The
+	// holder's client learns of the grant only at its next poll.
+	letInBy map[string]string
+}
+
+func (q *queue) setLetInBy(id, trace string) {
+	if q.letInBy == nil {
+		q.letInBy = map[string]string{}
+	}
+	q.letInBy[id] = trace
+}
+
+// encode returns the queue column, which should take about size bytes.
 func (q *queue) encode(size int) []byte {
 	b := make([]byte, 0, size)
-	for _, t := range slices.Concat(q.holders, q.waiters) {
-		b = t.encode(b)
+	for _, t := range q.Holders {
+		b = appendTicket(b, t, q.letInBy[t.ID])
+	}
+	for _, t := range q.Waiters {
+		b = appendTicket(b, t, "")
 	}
 	return b
 }
 
-// encode appends t's numbers as varints, then its strings, each after its length.
-func (t *ticket) encode(b []byte) []byte {
+func appendTicket(b []byte, t *rule.Ticket, letInBy string) []byte {
+	b = appendEntry(b, t)
+	var annex rule.Ticket
+	annex.Content = t.Note
+	annex.Trace = letInBy
+	if t.Detached {
+		annex.Weight |= annexDetached
+	}
+	if t.Joined {
+		annex.Weight |= annexJoined
+	}
+	if t.Number != 0 && store.FlagsOf(t.ID)&store.Joint != 0 {
+		annex.Since = t.Rank
+	}
+	if annex == (rule.Ticket{}) {
+		return b
+	}
+	annex.ID = annexID
+	return appendEntry(b, &annex)
+}
+
+func (q *queue) applyAnnex(t, annex *rule.Ticket) {
+	t.Note = annex.Content
+	if annex.Trace != "" && t.Number != 0 {
+		q.setLetInBy(t.ID, annex.Trace)
+	}
+	t.Detached = annex.Weight&annexDetached != 0
+	t.Joined = annex.Weight&annexJoined != 0
+	if annex.Since != 0 {
+		t.Rank = annex.Since
+	}
+}
+
+func appendEntry(b []byte, t *rule.Ticket) []byte {
 	var kept int64
-	if t.kept {
+	if t.Kept {
 		kept = 1
 	}
 	for _, n := range [...]int64{
 		int64(t.Mode), int64(t.Weight), int64(t.Size), int64(t.MinHold), int64(t.PID),
-		t.ttl, t.since, t.expires, t.number, kept,
+		t.TTL, t.Since, t.Expires, t.Number, kept,
 	} {
 		b = binary.AppendVarint(b, n)
 	}
-	for _, s := range t.texts() {
-		b = append(binary.AppendVarint(b, int64(len(*s))), *s...)
+	for _, s := range texts(t) {
+		b = binary.AppendVarint(b, int64(len(*s)))
+		b = append(b, *s...)
 	}
 	return b
 }
 
-// decode fills q with the tickets that encode wrote, and indexes those that ops name.
-func (q *queue) decode(b []byte, ops []*store.Op) error {
-	q.byID = make(map[string]*ticket, len(ops))
-	for _, op := range ops {
-		q.byID[op.Ticket], q.byID[op.After] = nil, nil
-	}
-	var spare []ticket
-	text, at, ok := string(b), 0, true
-	next := func() int64 {
-		n, width := binary.Varint(b[at:])
-		ok = ok && width > 0
-		at += max(width, 0)
-		return n
-	}
-	for at < len(b) {
-		if len(spare) == 0 {
-			spare = make([]ticket, min(1+len(q.holders)+len(q.waiters), 128))
+func texts(t *rule.Ticket) [6]*string {
+	return [...]*string{&t.ID, &t.Owner, &t.Host, &t.Content, &t.Label, &t.Trace}
+}
+
+// decode fills the empty q with the tickets in a queue column.
+func (q *queue) decode(column []byte) error {
+	d := decoder{rest: column, whole: string(column)}
+	var last *rule.Ticket
+	var block []rule.Ticket // allocated together
+	for len(d.rest) > 0 {
+		if len(block) == 0 {
+			block = make([]rule.Ticket, min(1+len(d.rest)/100, 128))
 		}
-		t := &spare[0]
-		spare = spare[1:]
-		t.Mode, t.Weight, t.Size = store.Mode(next()), int(next()), int(next())
-		t.MinHold, t.PID = time.Duration(next()), int(next())
-		t.ttl, t.since, t.expires, t.number, t.kept = next(), next(), next(), next(), next() == 1
-		for _, s := range t.texts() {
-			n := next()
-			if !ok || n < 0 || n > int64(len(b)-at) {
-				return errDamaged
-			}
-			*s = text[at : at+int(n)]
-			at += int(n)
+		t := &block[0]
+		d.entry(t)
+		switch {
+		case d.damaged, t.ID == annexID && last == nil:
+			return errDamaged
+		case t.ID == annexID:
+			q.applyAnnex(last, t)
+			continue
+		case t.Number != 0:
+			q.Holders = append(q.Holders, t)
+		default:
+			q.Waiters = append(q.Waiters, t)
 		}
-		if _, named := q.byID[t.id]; named {
-			q.byID[t.id] = t
-		}
-		if t.number != 0 {
-			q.holders = append(q.holders, t)
-		} else {
-			t.rank, q.waiters = len(q.waiters), append(q.waiters, t)
-		}
+		last = t
+		block = block[1:]
 	}
 	return nil
 }
 
-func (t *ticket) texts() [6]*string {
-	return [...]*string{&t.id, &t.Owner, &t.Host, &t.Content, &t.Label, &t.Trace}
+// decoder reads a column. Once it is damaged, what it returns means nothing.
+type decoder struct {
+	rest    []byte
+	whole   string // the column, for the strings to share
+	damaged bool
+}
+
+func (d *decoder) entry(t *rule.Ticket) {
+	t.Mode = store.Mode(d.number())
+	t.Weight = int(d.number())
+	t.Size = int(d.number())
+	t.MinHold = time.Duration(d.number())
+	t.PID = int(d.number())
+	t.TTL = d.number()
+	t.Since = d.number()
+	t.Expires = d.number()
+	t.Number = d.number()
+	t.Kept = d.number() == 1
+	t.Rank = t.Since / 1000
+	for _, s := range texts(t) {
+		*s = d.text()
+	}
+}
+
+func (d *decoder) number() int64 {
+	n, width := binary.Varint(d.rest)
+	if width <= 0 {
+		d.damaged = true
+		return 0
+	}
+	d.rest = d.rest[width:]
+	return n
+}
+
+func (d *decoder) text() string {
+	n := d.number()
+	if n < 0 || n > int64(len(d.rest)) {
+		d.damaged = true
+		return ""
+	}
+	at := len(d.whole) - len(d.rest)
+	d.rest = d.rest[n:]
+	return d.whole[at : at+int(n)]
 }

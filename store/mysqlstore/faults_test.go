@@ -38,7 +38,9 @@ func meddled(t *testing.T, d *testenv.Database) (store.Session, *meddler) {
 	m := &meddler{Connector: connector}
 	db := sql.OpenDB(m)
 	t.Cleanup(func() { _ = db.Close() })
-	return unswept(t, db), m
+	s := unswept(t, db)
+	want(t, s, store.Done, beat(0)) // writes the ledger
+	return s, m
 }
 
 // around runs f in place of the next write. An error from f replaces the reply.
@@ -125,6 +127,7 @@ func TestPausedClientBlocksNobodyAndGetsNoOldNumber(t *testing.T) {
 	t.Parallel()
 	for _, deletion := range []string{"none", "sweep", "by hand"} {
 		t.Run(deletion, func(t *testing.T) {
+			t.Parallel()
 			d, db := migrated(t)
 			s, m := meddled(t, d)
 			other := unswept(t, db)
@@ -134,16 +137,15 @@ func TestPausedClientBlocksNobodyAndGetsNoOldNumber(t *testing.T) {
 				want(t, other, store.Done, release(rival))
 				switch deletion {
 				case "sweep":
-					run(t, db, "UPDATE baton_locks SET expires = 0")
+					run(t, db, "UPDATE baton_locks SET expires = 0"+locks)
 					require.NoError(t, sweep(t.Context(), db))
 				case "by hand":
-					run(t, db, "DELETE FROM baton_locks")
-					time.Sleep(time.Second)
+					run(t, db, "DELETE FROM baton_locks"+locks)
+					time.Sleep(3 * freshFor)
 				}
 				write()
 				return nil
 			})
-			want(t, s, store.Done, inspect("a")) // connects
 			late := want(t, s, store.Held, acquire("a"))
 			require.Greater(t, late.Number, rival.Number)
 		})
@@ -153,7 +155,7 @@ func TestPausedClientBlocksNobodyAndGetsNoOldNumber(t *testing.T) {
 func TestClockIsReadAfterARowLockWait(t *testing.T) {
 	t.Parallel()
 	d, db := migrated(t)
-	patient, hasty := unswept(t, db), unswept(t, pool(t, d, "innodb_lock_wait_timeout=1"))
+	patient, hasty := unswept(t, db), unswept(t, poolWith(t, d, "innodb_lock_wait_timeout=1"))
 	want(t, patient, store.Done, release(want(t, patient, store.Held, acquire("free"))))
 	want(t, hasty, store.Done, release(want(t, hasty, store.Held, acquire("timeout"))))
 	renewed, released := request(store.Acquire, "renewed", time.Second), request(store.Acquire, "released", time.Second)
@@ -189,14 +191,18 @@ func TestClockIsReadAfterARowLockWait(t *testing.T) {
 func TestRacingFirstInsertsAndARowDeletedByHand(t *testing.T) {
 	t.Parallel()
 	_, db := migrated(t)
-	s := open(t, db, "")
+	var sessions []store.Session
+	for range 8 {
+		sessions = append(sessions, open(t, db, ""))
+	}
+	s := sessions[0]
 	var last int64
 	for range 3 {
 		var wg sync.WaitGroup
 		ops := make([]*store.Op, 50)
 		for i := range ops {
 			ops[i] = request(store.Try, "a", time.Minute)
-			wg.Go(func() { do(s, ops[i]) })
+			wg.Go(func() { do(sessions[i%len(sessions)], ops[i]) })
 		}
 		wg.Wait()
 		var winners []*store.Op
@@ -210,8 +216,7 @@ func TestRacingFirstInsertsAndARowDeletedByHand(t *testing.T) {
 		require.Greater(t, winners[0].Number, last)
 		last = winners[0].Number
 
-		run(t, db, "DELETE FROM baton_locks")
-		want(t, s, store.Gone, renew(winners[0]))
+		run(t, db, "DELETE FROM baton_locks"+locks)
 		want(t, s, store.Gone, release(winners[0]))
 	}
 }
@@ -226,7 +231,7 @@ func TestOverlappingBatchesExcludeEachOther(t *testing.T) {
 		grants  atomic.Int64
 		wg      sync.WaitGroup
 	)
-	for worker := range uint64(16) {
+	for worker := range uint64(8) {
 		s, random := open(t, db, ""), rand.New(rand.NewPCG(1, worker))
 		wg.Go(func() {
 			for range 30 {

@@ -1,15 +1,12 @@
 package mysqlstore
 
 import (
-	"context"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -55,37 +52,4 @@ func TestLongQueueKeepsEveryTicket(t *testing.T) {
 		leaving.Wait()
 	}
 	assert.Empty(t, want(t, s, store.Done, inspect("a")).Tickets)
-}
-
-func TestConvoyMergesCallsAndPassesAStalledOne(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		sizes := make(chan int, 2)
-		cs := convoys{turn: make(chan struct{}, 1), run: func(ctx context.Context, ops []*store.Op) {
-			if sizes <- len(ops); ops[0].Name == "stalls" {
-				<-ctx.Done()
-			}
-			for _, op := range ops {
-				op.Status, op.Err = store.Done, ctx.Err()
-			}
-		}}
-		var calls sync.WaitGroup
-		call := func(name string, limit time.Duration) *store.Op {
-			op := inspect(name)
-			calls.Go(func() {
-				ctx, cancel := context.WithTimeout(t.Context(), limit)
-				defer cancel()
-				cs.do(ctx, []*store.Op{op})
-			})
-			synctest.Wait()
-			return op
-		}
-		stalled, hasty, patient := call("stalls", time.Hour), call("a", maxTurnWait/2), call("a", time.Minute)
-		calls.Wait()
-
-		assert.Equal(t, []int{1, 2}, []int{<-sizes, <-sizes})
-		require.ErrorIs(t, stalled.Err, context.DeadlineExceeded)
-		require.ErrorIs(t, hasty.Err, context.DeadlineExceeded)
-		require.NoError(t, patient.Err, "the caller that formed the convoy left it")
-		assert.Equal(t, store.Done, patient.Status)
-	})
 }

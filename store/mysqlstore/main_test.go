@@ -4,57 +4,31 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
-	"errors"
 	"os"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/require"
 
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/store"
 )
 
-// The tests share one server, each with a database of its own.
-var (
-	started     *testenv.MySQL
-	startServer = sync.OnceValue(func() (err error) {
-		started, err = testenv.StartMySQL()
-		return err
-	})
-)
-
-func TestMain(m *testing.M) {
-	code := m.Run()
-	if started != nil {
-		_ = started.Close()
-	}
-	os.Exit(code)
-}
-
-func server(t testing.TB) *testenv.MySQL {
-	t.Helper()
-	err := startServer()
-	if errors.Is(err, testenv.ErrNotInstalled) {
-		return testenv.NewMySQL(t) // skips, or fails in CI
-	}
-	require.NoError(t, err)
-	return started
-}
+func TestMain(m *testing.M) { os.Exit(harness.RunWithoutLeaks(m, 12)) }
 
 // migrated returns a new database with the tables, and a pool on it.
 func migrated(t testing.TB) (*testenv.Database, *sql.DB) {
 	t.Helper()
-	d := server(t).NewDatabase(t)
+	d := harness.MySQL(t).NewDatabase(t)
 	db := d.Open()
 	require.NoError(t, New(db).Migrate(t.Context()))
 	return d, db
 }
 
-// pool opens d with more DSN parameters.
-func pool(t testing.TB, d *testenv.Database, params string) *sql.DB {
+// poolWith opens d with more DSN parameters.
+func poolWith(t testing.TB, d *testenv.Database, params string) *sql.DB {
 	t.Helper()
 	cfg, err := mysql.ParseDSN(d.DSN() + "?" + params)
 	require.NoError(t, err)
@@ -76,14 +50,31 @@ func open(t testing.TB, db *sql.DB, prefix string) store.Session {
 // unswept opens a session that sends only the statements of its ops.
 func unswept(t testing.TB, db *sql.DB) store.Session {
 	s := open(t, db, "")
-	s.Close()
+	s.(*session).sweeper.stop()
 	return s
+}
+
+// sweep sweeps db now.
+func sweep(ctx context.Context, db *sql.DB) error {
+	s := newSession(db, store.Config{})
+	defer s.Close()
+	return s.sweeper.sweep(ctx)
+}
+
+// locks ends a statement's condition on the rows of baton_locks that are locks.
+const locks = " WHERE expires < 9223372036854775807"
+
+// newTicket returns the id of a ticket of a new client.
+func newTicket() string {
+	id := []byte(rand.Text())
+	id[store.ClientLen] = store.Beats.Letter()
+	return string(id)
 }
 
 // request returns an exclusive op of kind, for a new ticket.
 func request(kind store.Kind, name string, ttl time.Duration) *store.Op {
 	return &store.Op{
-		Kind: kind, Name: name, Ticket: rand.Text(), TTL: ttl,
+		Kind: kind, Name: name, Ticket: newTicket(), TTL: ttl,
 		Request: &store.Request{Mode: store.Exclusive, Weight: 1},
 	}
 }
@@ -92,8 +83,14 @@ func acquire(name string) *store.Op { return request(store.Acquire, name, time.M
 func inspect(name string) *store.Op { return &store.Op{Kind: store.Inspect, Name: name} }
 
 func renew(op *store.Op) *store.Op {
-	return &store.Op{Kind: store.Renew, Name: op.Name, Ticket: op.Ticket, TTL: op.TTL}
+	return &store.Op{Kind: store.Renew, Name: op.Name, Ticket: op.Ticket, TTL: op.TTL, Known: op.Number}
 }
+
+func restore(op *store.Op) *store.Op {
+	return &store.Op{Kind: store.Restore, Name: op.Name, Ticket: op.Ticket, TTL: op.TTL, Known: op.Number, Request: op.Request}
+}
+
+func beat(known int64) *store.Op { return &store.Op{Kind: store.Beat, Name: "a", Known: known} }
 
 func release(op *store.Op) *store.Op {
 	return &store.Op{Kind: store.Release, Name: op.Name, Ticket: op.Ticket}

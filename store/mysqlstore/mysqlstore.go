@@ -2,14 +2,18 @@
 // [sql.DB] opened with github.com/go-sql-driver/mysql.
 //
 // The server cannot push news, so waiters poll, and a holder hears of a forced
-// release only at its next renewal. The database must be one primary: a read
-// from a replica, or a failover that loses writes, can admit two holders.
+// release only at its next renewal. The database must be one primary. After a
+// restart, a failover or a restore, the store grants nothing for a moment, while
+// holders put back what the server lost.
 //
 // Each name is one row that holds its whole queue. An operation reads the row
 // and the server's clock, applies the queue's rule in memory, and writes the
 // row back in one statement, provided that nobody else wrote it meanwhile. No
-// row lock, transaction or connection outlives a statement, so a client that
-// stalls at any point delays nobody.
+// row lock or transaction outlives a statement, so a client that stalls at any
+// point delays nobody.
+//
+// A client uses at most three of the pool's connections. While it holds or awaits
+// a lock it keeps one of them for its renewals, unless the pool has only one.
 package mysqlstore
 
 import (
@@ -19,6 +23,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/batonlock/baton/store"
 )
@@ -26,8 +31,12 @@ import (
 //go:embed schema.sql
 var schema string
 
-// format is the version in schema.sql.
-const format = 1
+const (
+	// format is the version in schema.sql.
+	format = 1
+	// createTimeout bounds the making of the tables.
+	createTimeout = time.Minute
+)
 
 // Store is a database that keeps locks. Several clients may share one.
 type Store struct {
@@ -45,16 +54,25 @@ func (s *Store) Migrate(ctx context.Context) error {
 	if s == nil || s.db == nil {
 		return errNilDB
 	}
-	if err := probe(ctx, s.db); !errors.Is(err, errNoTables) {
+	session := newSession(s.db, store.Config{})
+	defer session.Close()
+	err := session.probe(ctx)
+	switch {
+	case errors.Is(err, errReadOnly):
+		return nil // the tables are there, and a failover may be under way
+	case !errors.Is(err, errNoTables):
 		return err
 	}
+	session.pool.resign()
 	if err := s.create(ctx); err != nil {
 		return fmt.Errorf("mysqlstore: making the tables: %w", err)
 	}
-	return probe(ctx, s.db)
+	return session.probe(ctx)
 }
 
 func (s *Store) create(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, createTimeout)
+	defer cancel()
 	// The transaction is only there to commit the INSERT if autocommit is off.
 	tx, err := s.db.BeginTx(ctx, nil)
 	if err != nil {
@@ -80,10 +98,4 @@ func (s *Store) Open(cfg store.Config) (store.Session, error) {
 		return nil, fmt.Errorf("mysqlstore: the prefix is longer than %d bytes", store.MaxPrefix)
 	}
 	return newSession(s.db, cfg), nil
-}
-
-// probe reports why the tables cannot be used, if they cannot.
-func probe(ctx context.Context, db *sql.DB) error {
-	_, err := read(ctx, db, []*row{{}})
-	return err
 }

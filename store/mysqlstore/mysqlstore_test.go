@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/store"
 )
 
@@ -35,11 +36,12 @@ func wantFinal(t *testing.T, s store.Session, op *store.Op, advice string) {
 
 func TestTablesAreChecked(t *testing.T) {
 	t.Parallel()
-	d := server(t).NewDatabase(t)
+	d := harness.MySQL(t).NewDatabase(t)
 	db := d.Open()
 	s := open(t, db, "")
 	wantUnusable := func(advice string) {
 		t.Helper()
+		s := open(t, db, "")
 		wantFinal(t, s, acquire("a"), advice)
 		wantFinal(t, s, release(acquire("a")), advice)
 		require.ErrorContains(t, s.Scan(t.Context(), nil), advice)
@@ -60,6 +62,10 @@ func TestTablesAreChecked(t *testing.T) {
 
 	run(t, db, "DELETE FROM baton_meta")
 	wantUnusable("call Migrate")
+	midRestore := renew(held)
+	do(s, midRestore)
+	require.ErrorIs(t, midRestore.Err, errNoTables)
+	require.False(t, midRestore.Final, "tables that were there may come back")
 	require.NoError(t, New(db).Migrate(t.Context()))
 
 	run(t, db, "UPDATE baton_meta SET version = 2")
@@ -72,7 +78,7 @@ func TestTablesAreChecked(t *testing.T) {
 func TestAutocommitOffIsRefused(t *testing.T) {
 	t.Parallel()
 	d, db := migrated(t)
-	wantFinal(t, open(t, pool(t, d, "autocommit=0"), ""), acquire("a"), "autocommit=1")
+	wantFinal(t, open(t, poolWith(t, d, "autocommit=0"), ""), acquire("a"), "autocommit=1")
 	want(t, open(t, db, ""), store.Held, acquire("a"))
 }
 
@@ -87,7 +93,7 @@ func TestSessionSettingsChangeNothing(t *testing.T) {
 		set("sql_mode", ""), set("sql_mode", "ANSI,TRADITIONAL,NO_BACKSLASH_ESCAPES,HIGH_NOT_PRECEDENCE"),
 	}
 	isolation := "transaction_isolation"
-	if server(t).IsMariaDB() {
+	if harness.MySQL(t).IsMariaDB() {
 		isolation = "tx_isolation"
 		settings = append(settings, set("sql_mode", "ORACLE"), set("sql_mode", "SIMULTANEOUS_ASSIGNMENT,EMPTY_STRING_IS_NULL"))
 	}
@@ -95,8 +101,9 @@ func TestSessionSettingsChangeNothing(t *testing.T) {
 
 	for _, params := range settings {
 		t.Run(params, func(t *testing.T) {
+			t.Parallel()
 			d, plain := migrated(t)
-			db := pool(t, d, params)
+			db := poolWith(t, d, params)
 			db.SetMaxOpenConns(1)
 			s, other := open(t, db, ""), open(t, plain, "")
 
@@ -117,9 +124,9 @@ func TestSessionSettingsChangeNothing(t *testing.T) {
 			want(t, s, store.Gone, release(b))
 			require.Greater(t, want(t, s, store.Held, renew(next)).Number, a.Number)
 
-			run(t, plain, "UPDATE baton_locks SET expires = 0")
+			run(t, plain, "UPDATE baton_locks SET expires = 0"+locks)
 			require.NoError(t, sweep(t.Context(), db))
-			require.Zero(t, count(t, plain, "SELECT COUNT(*) FROM baton_locks"))
+			require.Zero(t, count(t, plain, "SELECT COUNT(*) FROM baton_locks"+locks))
 		})
 	}
 }
@@ -155,13 +162,20 @@ func TestWaiterLearnsWhoHoldsAndWhenToAskAgain(t *testing.T) {
 	holder.Request.Trace, first.Request.Trace = strings.Repeat("1", 50), strings.Repeat("2", 50)
 	want(t, s, store.Done, release(want(t, s, store.Held, acquire("a"))))
 	do(s, holder, first, second)
-	require.Equal(t, store.Reply{
-		Status: store.Queued, Left: store.WaitTTL, Now: holder.Number / 1000, Wake: duration(minWake), Holder: holder.Request.Trace,
-	}, first.Reply)
-	require.Equal(t, store.Reply{Status: store.Queued, Left: store.WaitTTL, Now: first.Now, Wake: duration(2 * minWake)}, second.Reply)
+	require.Equal(t, holder.Request.Trace, first.Holder)
+	require.Equal(t, holder.Number/1000, first.Now)
+	require.Positive(t, first.Wake)
+	require.Greater(t, second.Wake, first.Wake)
 
 	time.Sleep(200 * time.Millisecond)
 	require.GreaterOrEqual(t, want(t, s, store.Queued, renew(first)).Wake, 50*time.Millisecond, "polls slow down as a hold ages")
+
+	leave := release(holder)
+	leave.Trace = strings.Repeat("3", 50)
+	want(t, s, store.Done, leave)
+	claim := want(t, open(t, db, ""), store.Held, renew(first))
+	require.Equal(t, leave.Trace, claim.Holder)
+	require.Equal(t, first.TTL, claim.Left, "a claimed grant has its whole TTL")
 }
 
 func TestLongestTTLDoesNotOverflow(t *testing.T) {
@@ -190,9 +204,11 @@ func TestStatementsPerOperation(t *testing.T) {
 			best[what] = n
 		}
 	}
+	want(t, s, store.Done, beat(0))
 	for round := range 3 {
 		lone := acquire(fmt.Sprint("lone", round))
 		cost("acquire", store.Held, lone)
+		cost("beat", store.Done, beat(lone.Number))
 		cost("release", store.Done, release(lone))
 		want(t, s, store.Held, lone)
 		cost("poll", store.Queued, renew(want(t, s, store.Queued, acquire(lone.Name))))
@@ -208,10 +224,9 @@ func TestStatementsPerOperation(t *testing.T) {
 		cost("release 1000", store.Done, each(many, release)...)
 	}
 	require.Equal(t, map[string]int{
-		"acquire": 2, "release": 1, "poll": 1,
+		"acquire": 2, "release": 1, "poll": 1, "beat": 1,
 		"acquire 1000": 4, "renew 1000": 4, "inspect 1000": 2, "release 1000": 4,
 	}, best)
-	require.Zero(t, db.Stats().InUse, "a lease holds a connection")
 }
 
 func TestFullQueueRefusesNewTicketsOnly(t *testing.T) {
@@ -237,7 +252,7 @@ func TestDamagedRowFailsAlone(t *testing.T) {
 	_, db := migrated(t)
 	s := open(t, db, "")
 	want(t, s, store.Held, acquire("a"))
-	run(t, db, "UPDATE baton_locks SET queue = LEFT(queue, 40)")
+	run(t, db, "UPDATE baton_locks SET queue = LEFT(queue, 40)"+locks)
 	a, b := acquire("a"), acquire("b")
 	do(s, a, b)
 	require.ErrorIs(t, a.Err, errDamaged)
@@ -257,7 +272,7 @@ func TestUnusedRowsAreSwept(t *testing.T) {
 	s := open(t, db, "another prefix")
 	want(t, s, store.Done, release(want(t, s, store.Held, acquire("released"))))
 	live := want(t, s, store.Held, acquire("live"))
-	require.Eventually(t, func() bool { return count(t, db, "SELECT COUNT(*) FROM baton_locks") == 1 }, 30*time.Second, 50*time.Millisecond)
+	require.Eventually(t, func() bool { return count(t, db, "SELECT COUNT(*) FROM baton_locks"+locks) == 1 }, 30*time.Second, 50*time.Millisecond)
 	want(t, s, store.Held, renew(live))
 }
 
@@ -269,13 +284,13 @@ func TestNumbersRiseWhenTheClockStepsBack(t *testing.T) {
 	want(t, s, store.Done, release(first))
 	// As if the clock had been an hour ahead.
 	const hour = 3600_000_000
-	run(t, db, fmt.Sprint("UPDATE baton_locks SET mark = mark + ", hour))
+	run(t, db, fmt.Sprint("UPDATE baton_locks SET mark = mark + ", hour, locks))
 	second := want(t, s, store.Held, acquire("a"))
 	require.Equal(t, first.Number+hour+1, second.Number)
 
-	run(t, db, "UPDATE baton_locks SET expires = 0")
+	run(t, db, "UPDATE baton_locks SET expires = 0"+locks)
 	require.NoError(t, sweep(t.Context(), db))
-	require.Zero(t, count(t, db, "SELECT COUNT(*) FROM baton_locks"))
+	require.Zero(t, count(t, db, "SELECT COUNT(*) FROM baton_locks"+locks))
 	require.Equal(t, second.Number+1, want(t, s, store.Held, acquire("a")).Number)
 }
 
@@ -287,9 +302,9 @@ func BenchmarkLockUnlock(b *testing.B) {
 	}
 }
 
-// BenchmarkHandOver times a release, the next holder's poll and a new waiter.
+// BenchmarkHandOver times a release, the next holder's claim and a new waiter.
 func BenchmarkHandOver(b *testing.B) {
-	for _, waiters := range []int{1, 100, 10_000} {
+	for _, waiters := range []int{1, 40, 160} {
 		b.Run(fmt.Sprint(waiters, " waiters"), func(b *testing.B) {
 			_, db := migrated(b)
 			s := open(b, db, "")
@@ -298,17 +313,10 @@ func BenchmarkHandOver(b *testing.B) {
 				line = append(line, acquire("a"))
 			}
 			want(b, s, store.Queued, line[1:]...)
-			beat := time.Now()
 			for b.Loop() {
 				want(b, s, store.Done, release(line[0]))
 				want(b, s, store.Held, renew(line[1]))
 				line = append(line[1:], want(b, s, store.Queued, acquire("a")))
-				if time.Since(beat) > store.Heartbeat {
-					b.StopTimer()
-					want(b, s, store.Queued, each(line[1:], renew)...)
-					beat = time.Now()
-					b.StartTimer()
-				}
 			}
 		})
 	}

@@ -9,8 +9,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"strings"
-
-	"github.com/batonlock/baton/store"
+	"time"
 )
 
 // Statements are built from integers and hex literals alone. Those mean the
@@ -26,8 +25,29 @@ const (
 	// refuse a write, which is then tried again.
 	liveClock = "(" + clock + " + TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6)))"
 
+	// machine tells a server from its replicas.
+	machine = "CRC32(CONCAT_WS(' ', @@server_id, @@hostname, @@port))"
+	// boot is when the server started, in Unix seconds, plus one for every 2^24 calls
+	// of UUID_SHORT since. The status tables have the uptime too, but are slow to read.
+	boot = "(UUID_SHORT() >> 24) & 4294967295"
+	// readOnly is asked for because reads succeed on a demoted primary, and so do an
+	// administrator's writes.
+	readOnly = "(CONCAT(@@read_only, @@innodb_read_only) IN ('01', '10', '11', 'ON0'))"
+	// mayWrite guards a write that follows no read.
+	mayWrite = "@@autocommit = 1 AND " + readOnly + " = 0"
+
+	// mariaDBWrite has MariaDB end a write that waits for a lock, even if its client
+	// has gone. MySQL has no such setting for one statement, and skips the comment.
+	mariaDBWrite = "/*M!100102 SET STATEMENT innodb_lock_wait_timeout = 1, lock_wait_timeout = 2, sql_safe_updates = 0 FOR */ "
+	// mysqlJoin lets MySQL join with [unlocked], which safe updates take for a full scan.
+	mysqlJoin = "/*+ SET_VAR(sql_safe_updates = OFF) */ "
+	// skipLocked is a comment to the servers that lack it.
+	skipLocked = "/*!80001 FOR UPDATE SKIP LOCKED */ /*M!100600 FOR UPDATE SKIP LOCKED */"
+
 	// spaceLen is how many bytes of a rowID come from the prefix alone.
 	spaceLen = 8
+	// longQueue is the size past which a write sends only the part that changed.
+	longQueue = 2 << 10
 )
 
 // rowID is the primary key. A name can be too long for an index, and the rows
@@ -41,20 +61,20 @@ func newRowID(prefix, name string) rowID {
 	return id
 }
 
-// row is one name's share of a batch.
+// row is a row of baton_locks, and the work on it.
 type row struct {
 	id   rowID
 	name string
-	ops  []*store.Op
-
 	// As last read. The stamp is 0 if there is no such row.
 	stamp, mark int64
 	queue       []byte
 
-	next    columns // what the ops make of it
-	written bool    // next was sent, and may or may not have been stored
-	resent  bool    // some earlier write may have been stored
-	done    bool    // the ops have their outcome
+	jobs []*job  // those with no outcome yet
+	next columns // what the computed jobs make of the row
+	// writtenOver is the stamp that next was to replace, if it went in a statement
+	// that stored only some of its rows.
+	writtenOver *int64
+	collisions  int // rounds since a job last ended
 }
 
 // columns are the values that a write stores.
@@ -68,71 +88,110 @@ func newStamp() int64 { return rand.Int64() | 1 }
 
 // snapshot is what a read learns beside the rows.
 type snapshot struct {
-	now    int64
-	floor  int64 // baton_meta.mark
-	packet int   // the server's max_allowed_packet
-	bytes  int   // in all the queues
+	now      int64
+	received time.Time // no earlier than now
+	server   identity
+	floor    int64 // baton_meta.mark
+	swept    int64 // baton_meta.swept
+	packet   int   // the server's max_allowed_packet
+	bytes    int   // in all the queues
+}
+
+// serverTime converts a local time.
+func (s snapshot) serverTime(t time.Time) int64 { return s.now + t.Sub(s.received).Microseconds() }
+
+// found is one row of a read's result. Its id is nil if none of the rows exists.
+type found struct {
+	snapshot
+	id, queue   []byte
+	stamp, mark sql.NullInt64
 }
 
 // read fills in rows with one statement that takes no locks.
-func read(ctx context.Context, db *sql.DB, rows []*row) (snapshot, error) {
-	var snap snapshot
-	byID := make(map[string]*row, len(rows))
-	for _, r := range rows {
-		r.stamp, r.mark, r.queue = 0, 0, nil
-		byID[string(r.id[:])] = r
-	}
-	found := false
-	err := query(ctx, db, "SELECT m.version, @@autocommit + 0, @@max_allowed_packet, m.mark, "+clock+", l.id, l.stamp, l.mark, l.queue"+
+func read(ctx context.Context, l *link, rows []*row) (snapshot, error) {
+	results, err := query(ctx, l, "SELECT m.version, @@autocommit + 0 a, "+readOnly+" r, @@max_allowed_packet p, "+
+		machine+" i, "+boot+" b, "+clock+" c, m.mark, m.swept, l.id, l.stamp, l.mark, l.queue"+
 		" FROM baton_meta m LEFT JOIN baton_locks l ON l.id IN ("+idList(rows)+")"+
-		" WHERE m.id = 1 LIMIT "+strconv.Itoa(len(rows)),
-		func(res *sql.Rows) error {
-			var (
-				version, autocommit int
-				id, queue           []byte
-				stamp, mark         sql.NullInt64
-			)
-			if err := res.Scan(&version, &autocommit, &snap.packet, &snap.floor, &snap.now, &id, &stamp, &mark, &queue); err != nil {
-				return err
-			}
-			if autocommit == 0 {
-				return errAutocommit
-			}
-			if r := byID[string(id)]; r != nil {
-				r.stamp, r.mark, r.queue = stamp.Int64, mark.Int64, queue
-				snap.bytes += len(queue)
-			}
-			found = true
-			return checkFormat(version)
-		})
-	if err == nil && !found {
-		err = errNoTables
+		" WHERE m.id = 1 LIMIT "+strconv.Itoa(len(rows)+1), scanFound)
+	if err != nil {
+		return snapshot{}, err
 	}
-	return snap, err
+	if len(results) == 0 {
+		return snapshot{}, errNoTables
+	}
+	snap := results[0].snapshot
+	snap.received = time.Now()
+	byID := make(map[string]found, len(results))
+	for _, f := range results {
+		byID[string(f.id)] = f
+		snap.bytes += len(f.queue)
+	}
+	for _, r := range rows {
+		f := byID[string(r.id[:])]
+		r.stamp = f.stamp.Int64
+		r.mark = f.mark.Int64
+		r.queue = f.queue
+	}
+	return snap, nil
 }
 
-// update stores the rows that are unchanged since they were read, unless the
-// server's clock has reached deadline, and counts them. It locks them in key
-// order, so two batches cannot deadlock. The stamp is assigned last because
-// some SQL modes show an assignment to those after it.
-func update(ctx context.Context, db *sql.DB, rows []*row, snap snapshot, deadline int64) (int64, error) {
+func scanFound(res *sql.Rows) (found, error) {
+	var f found
+	var version, autocommit, readOnly int
+	err := res.Scan(&version, &autocommit, &readOnly, &f.packet, &f.server.machine, &f.server.boot, &f.now,
+		&f.floor, &f.swept, &f.id, &f.stamp, &f.mark, &f.queue)
+	switch {
+	case err != nil:
+		return f, err
+	case version != format:
+		return f, checkFormat(version)
+	case autocommit == 0:
+		return f, errAutocommit
+	case readOnly != 0:
+		return f, errReadOnly
+	}
+	return f, nil
+}
+
+// stillTrue is the condition that a write runs on the server of snap, within window of it.
+func stillTrue(snap snapshot, window time.Duration) string {
+	return machine + " = " + num(snap.server.machine) + " AND " + liveClock + " < " + num(snap.now+window.Microseconds())
+}
+
+// update stores the rows that are unchanged since they were read, if snap is still
+// true, and counts them. It waits for a row lock only if it has just that row to
+// write, so a row that someone keeps locked holds no other up.
+func update(ctx context.Context, l *link, rows []*row, snap snapshot, window time.Duration) (int64, error) {
 	longest := 0
 	for _, r := range rows {
 		longest = max(longest, len(r.next.queue))
 	}
-	pick := func(value func(*row) string) string {
-		return "CASE stamp " + join(rows, " ", func(r *row) string { return "WHEN " + num(r.stamp) + " THEN " + value(r) }) + " END"
+	tables := "baton_locks l FORCE INDEX (PRIMARY)"
+	pick := func(value func(*row) string) string { return value(rows[0]) }
+	if len(rows) > 1 || l.wary() {
+		tables = mysqlJoin + unlocked(rows)
+		pick = func(value func(*row) string) string {
+			return "CASE was " + join(rows, " ", func(r *row) string { return "WHEN " + num(r.stamp) + " THEN " + value(r) }) + " END"
+		}
 	}
-	return exec(ctx, db, "UPDATE baton_locks FORCE INDEX (PRIMARY)"+
+	return l.exec(ctx, "UPDATE "+tables+
 		" SET mark = "+pick(func(r *row) string { return num(r.next.mark) })+
 		", expires = "+pick(func(r *row) string { return num(r.next.expires) })+
 		", sole = "+pick(func(r *row) string { return hexOrNull(r.next.sole) })+
 		", queue = "+pick(func(r *row) string { return r.nextQueue(snap.packet) })+
 		", stamp = "+pick(func(r *row) string { return num(r.next.stamp) })+
-		" WHERE id IN ("+idList(rows)+")"+
+		" WHERE l.id IN ("+idList(rows)+")"+
 		" AND stamp IN ("+join(rows, ",", func(r *row) string { return num(r.stamp) })+")"+
 		" AND @@max_allowed_packet > "+strconv.Itoa(longest)+ // or CONCAT could give NULL
-		" AND "+liveClock+" < "+num(deadline))
+		" AND "+stillTrue(snap, window))
+}
+
+// unlocked is a table l of those rows that nobody else has locked, each with its
+// stamp in the column "was".
+func unlocked(rows []*row) string {
+	return "(SELECT id, stamp was FROM baton_locks FORCE INDEX (PRIMARY) WHERE id IN (" + idList(rows) + ")" +
+		" LIMIT " + strconv.Itoa(len(rows)) + " " + skipLocked + ") f" +
+		" STRAIGHT_JOIN baton_locks l FORCE INDEX (PRIMARY) ON l.id = f.id"
 }
 
 // nextQueue is the new queue in SQL. Of a long one only the part that changed is
@@ -142,7 +201,8 @@ func (r *row) nextQueue(packet int) string {
 	if len(next) <= longQueue || 2*(len(next)+writeBytes) > packet {
 		return hexOrNull(next)
 	}
-	head, tail, most := 0, 0, min(len(old), len(next))
+	most := min(len(old), len(next))
+	head, tail := 0, 0
 	for head < most && old[head] == next[head] {
 		head++
 	}
@@ -158,45 +218,37 @@ func (r *row) nextQueue(packet int) string {
 // insert is update for rows that did not exist. One may have come and been
 // swept since the read, so it also refuses if a sweep has raised the floor to
 // the numbers that it grants.
-func insert(ctx context.Context, db *sql.DB, prefix string, rows []*row, snap snapshot, deadline int64) (int64, error) {
+func insert(ctx context.Context, l *link, prefix string, rows []*row, snap snapshot, window time.Duration) (int64, error) {
 	values := join(rows, " UNION ALL ", func(r *row) string {
 		return fmt.Sprintf("SELECT %s a, %s b, %d c, %d d, %d e, %s f, %s g", hex(r.id[:]), hex(r.name),
 			r.next.stamp, r.next.mark, r.next.expires, hexOrNull(r.next.sole), hexOrNull(r.next.queue))
 	})
-	return exec(ctx, db, "INSERT IGNORE INTO baton_locks (prefix, id, name, stamp, mark, expires, sole, queue)"+
+	return l.exec(ctx, "INSERT IGNORE INTO baton_locks (prefix, id, name, stamp, mark, expires, sole, queue)"+
 		" SELECT "+hex(prefix)+", n.* FROM baton_meta m, ("+values+") n"+
-		" WHERE m.id = 1 AND m.mark < "+num(max(snap.now, snap.floor+1))+" AND "+liveClock+" < "+num(deadline)+
+		" WHERE m.id = 1 AND m.mark < "+num(max(snap.now, snap.floor+1))+" AND "+stillTrue(snap, window)+
 		" LOCK IN SHARE MODE")
 }
 
-// releaseSole empties the queue if ticket is all there is in it, and still live.
-func releaseSole(ctx context.Context, db *sql.DB, id rowID, ticket string) (int64, error) {
-	return exec(ctx, db, "UPDATE baton_locks SET sole = NULL, queue = NULL, expires = "+clock+", stamp = "+num(newStamp())+
-		" WHERE id = "+hex(id[:])+" AND sole = "+hex(ticket)+" AND expires > "+liveClock+" AND @@autocommit = 1")
+// releaseSole empties the queue if ticket is all there is in it, and still live. It
+// raises the mark to floor.
+func releaseSole(ctx context.Context, l *link, id rowID, ticket string, floor int64) (int64, error) {
+	return l.exec(ctx, "UPDATE baton_locks SET sole = NULL, queue = NULL, expires = "+clock+
+		", mark = GREATEST(mark, "+num(floor)+"), stamp = "+num(newStamp())+
+		" WHERE id = "+hex(id[:])+" AND sole = "+hex(ticket)+" AND expires > "+liveClock+" AND "+mayWrite)
 }
 
-// query calls each for every row of the result.
-func query(ctx context.Context, db *sql.DB, stmt string, each func(*sql.Rows) error) error {
-	res, err := db.QueryContext(ctx, stmt)
-	if err != nil {
-		return explain(ctx, db, err)
-	}
-	defer func() { _ = res.Close() }()
-	for res.Next() {
-		if err := each(res); err != nil {
-			return err
-		}
-	}
-	return res.Err()
+// namesBetween returns a page of the names in use whose ids lie in (after, last].
+func namesBetween(ctx context.Context, l *link, prefix string, after, last []byte) ([]string, error) {
+	stmt := "SELECT name FROM baton_locks WHERE id > " + hex(after) + " AND id <= " + hex(last) +
+		" AND prefix = " + hex(prefix) + " AND queue IS NOT NULL AND expires > " + clock +
+		" ORDER BY id LIMIT " + num(pageRows)
+	return query(ctx, l, stmt, scanOne[string])
 }
 
-// exec returns how many rows stmt changed.
-func exec(ctx context.Context, db *sql.DB, stmt string) (int64, error) {
-	res, err := db.ExecContext(ctx, stmt)
-	if err != nil {
-		return 0, explain(ctx, db, err)
-	}
-	return res.RowsAffected()
+func scanOne[T any](res *sql.Rows) (T, error) {
+	var value T
+	err := res.Scan(&value)
+	return value, err
 }
 
 func join(rows []*row, sep string, text func(*row) string) string {

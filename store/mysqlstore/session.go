@@ -6,97 +6,114 @@ import (
 	"database/sql"
 	"slices"
 	"sync/atomic"
-
-	"github.com/cenkalti/backoff/v4"
+	"time"
 
 	"github.com/batonlock/baton/store"
 )
 
-// pageRows is the most rows that one statement names or returns.
-const pageRows = 500
+const (
+	// pageRows is the most rows that one statement names or returns.
+	pageRows = 500
+	// callTimeout bounds a Do. It allows for a login and several statements over a
+	// link of 800 ms round trips.
+	callTimeout = 6 * time.Second
+	// places is how many tickets a client has waiting on a name. Every operation
+	// reads them all, from every client.
+	places = 4
+)
 
 type session struct {
-	db      *sql.DB
-	prefix  string
-	backoff func() backoff.BackOff // may be nil
-	sweeper *sweeper
+	prefix   string
+	listener store.Listener // may be nil
+	pool     *pool
+	// urgent carries the names that have an urgent op, and ordinary all else.
+	urgent, ordinary *lane
+	sweeper          *sweeper
+	stalls           stalls
+	memory           memory
 
-	hints   [256]hint // by the last byte of a rowID
-	convoys convoys
-}
-
-// hint describes the row last seen. Only speed rests on it.
-type hint struct {
-	crowded atomic.Bool // it had several tickets, so releaseSole would be a wasted round trip
-	long    atomic.Bool // its queue was past longQueue
+	// crowded says, by the last byte of its id, that a row had several tickets when
+	// last seen, so releaseSole would be a wasted round trip. Only speed rests on it.
+	crowded [256]atomic.Bool
 }
 
 func newSession(db *sql.DB, cfg store.Config) *session {
-	s := &session{db: db, prefix: cfg.Prefix, backoff: cfg.Backoff, sweeper: newSweeper(db)}
-	s.convoys.turn = make(chan struct{}, 1)
-	s.convoys.run = func(ctx context.Context, ops []*store.Op) { s.run(ctx, s.group(ops)) }
+	s := &session{prefix: cfg.Prefix, listener: cfg.Listener}
+	s.pool = newPool(db, func() bool { return s.listener != nil && s.listener.Active() })
+	s.urgent = newLane(s, true)
+	s.ordinary = newLane(s, false)
+	s.sweeper = &sweeper{lane: s.ordinary}
 	return s
 }
 
 func (s *session) Do(ctx context.Context, ops []*store.Op) {
-	s.sweeper.start()
-	rows := s.group(ops)
-	if slices.ContainsFunc(rows, func(r *row) bool { return s.hint(r).long.Load() }) {
-		s.convoys.do(ctx, ops)
-	} else {
-		s.run(ctx, rows)
+	defer s.sweeper.start()
+	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, errTooSlow)
+	defer cancel()
+	urgent, ordinary := sortOut(ctx, ops)
+	if len(urgent) > 0 {
+		defer s.urgent.submit(urgent).wait(ctx)
+	}
+	if len(ordinary) > 0 {
+		s.ordinary.submit(ordinary).wait(ctx)
 	}
 }
 
-func (s *session) run(ctx context.Context, rows []*row) {
-	for page := range slices.Chunk(rows, pageRows) {
-		b := batch{session: s, rows: page}
-		b.run(ctx)
-	}
-}
-
-// group sorts ops into rows, in key order.
-func (s *session) group(ops []*store.Op) []*row {
-	var rows []*row
-	byName := make(map[string]*row, len(ops))
+// sortOut fails the ops that cannot run, and parts the rest. Those of one name
+// stay together, and so in order.
+func sortOut(ctx context.Context, ops []*store.Op) (urgent, ordinary []*store.Op) {
+	urgentNames := map[string]bool{}
 	for _, op := range ops {
-		if err := validate(op); err != nil {
-			fail(op, err)
-			continue
+		if op.Urgent() && op.Kind != store.Beat {
+			urgentNames[op.Name] = true
 		}
-		op.Reply, op.Err, op.Final = store.Reply{}, nil, false
-		r := byName[op.Name]
-		if r == nil {
-			r = &row{id: newRowID(s.prefix, op.Name), name: op.Name}
-			byName[op.Name] = r
-			rows = append(rows, r)
-		}
-		r.ops = append(r.ops, op)
 	}
-	slices.SortFunc(rows, func(a, b *row) int { return bytes.Compare(a.id[:], b.id[:]) })
-	return rows
+	for _, op := range ops {
+		switch err := validate(op); {
+		case err != nil:
+			fail(op, err)
+		case ctx.Err() != nil:
+			fail(op, context.Cause(ctx))
+		case op.Urgent() || urgentNames[op.Name]:
+			urgent = append(urgent, op)
+		default:
+			ordinary = append(ordinary, op)
+		}
+	}
+	return urgent, ordinary
 }
 
 func validate(op *store.Op) error {
 	switch {
-	case op.Kind < store.Acquire || op.Kind > store.Inspect:
+	case op.Kind < store.Acquire || op.Kind > store.Detach:
 		return unusablef("unknown operation %d", op.Kind)
 	case len(op.Name) > store.MaxName:
 		return unusablef("the name is longer than %d bytes", store.MaxName)
+	case len(op.Note) > store.MaxNote:
+		return unusablef("the note is longer than %d bytes", store.MaxNote)
 	case adds(op) && (op.Request == nil || len(op.Ticket) != store.TicketLen):
 		return unusablef("the operation lacks a request or a valid ticket")
 	}
 	return nil
 }
 
+// adds reports whether op can add a ticket.
 func adds(op *store.Op) bool {
-	return op.Kind == store.Acquire || op.Kind == store.Try || op.Kind == store.Seize
+	return op.Kind == store.Acquire || op.Kind == store.Try || op.Kind == store.Seize || op.Kind == store.Restore
 }
 
-func (s *session) hint(r *row) *hint { return &s.hints[r.id[len(r.id)-1]] }
+func (s *session) crowdedHint(id rowID) *atomic.Bool { return &s.crowded[id[len(id)-1]] }
+
+// probe reports why the tables cannot be used, if they cannot.
+func (s *session) probe(ctx context.Context) error {
+	return s.ordinary.insist(ctx, func(ctx context.Context, l *link) error {
+		_, err := read(ctx, l, []*row{{id: ledgerID}})
+		return err
+	})
+}
 
 func (s *session) Scan(ctx context.Context, yield func(names []string) bool) error {
-	if err := probe(ctx, s.db); err != nil {
+	if err := s.probe(ctx); err != nil {
 		return err
 	}
 	id := newRowID(s.prefix, "")
@@ -105,23 +122,31 @@ func (s *session) Scan(ctx context.Context, yield func(names []string) bool) err
 	for {
 		// The page is read whole, since yield may need the pool's only connection.
 		var names []string
-		err := query(ctx, s.db, "SELECT id, name FROM baton_locks WHERE id > "+hex(after)+" AND id <= "+hex(last)+
-			" AND prefix = "+hex(s.prefix)+" AND queue IS NOT NULL AND expires > "+clock+
-			" ORDER BY id LIMIT "+num(pageRows),
-			func(res *sql.Rows) error {
-				names = append(names, "")
-				return res.Scan(&after, &names[len(names)-1])
-			})
-		if err != nil || len(names) == 0 || !yield(names) || len(names) < pageRows {
+		err := s.ordinary.insist(ctx, func(ctx context.Context, l *link) (err error) {
+			names, err = namesBetween(ctx, l, s.prefix, after, last)
 			return err
+		})
+		if err != nil || len(names) == 0 {
+			return err
+		}
+		id := newRowID(s.prefix, names[len(names)-1])
+		after = id[:]
+		if !yield(names) || len(names) < pageRows {
+			return nil
 		}
 	}
 }
 
 func (s *session) Shard(string) string { return "" }
 func (s *session) Group(string) int    { return 0 }
-func (s *session) Places() int         { return 4 }
+func (s *session) Places() int         { return places }
 func (s *session) Atomic() bool        { return false }
 func (s *session) Watch(string)        {}
 func (s *session) Unwatch(string)      {}
-func (s *session) Close()              { s.sweeper.stop() }
+
+func (s *session) Close() {
+	s.sweeper.stop()
+	s.urgent.close()
+	s.ordinary.close()
+	s.pool.close()
+}

@@ -21,82 +21,93 @@ const (
 // sweeper deletes the rows of unused names, whoever left them, from a session's
 // first operation until its Close.
 type sweeper struct {
-	db          *sql.DB
-	begun       sync.Once // starts the goroutine, or rules that out
-	quit, abort context.CancelFunc
-	done        chan struct{}
-}
-
-func newSweeper(db *sql.DB) *sweeper {
-	return &sweeper{db: db, quit: func() {}, abort: func() {}, done: make(chan struct{})}
+	lane  *lane
+	begun sync.Once // starts the task, or rules that out
+	task  *task
+	quit  context.CancelFunc // ends the task between sweeps
 }
 
 func (w *sweeper) start() {
 	w.begun.Do(func() {
-		var idle, work context.Context
+		var idle context.Context
 		idle, w.quit = context.WithCancel(context.Background())
-		work, w.abort = context.WithCancel(context.Background())
-		go func() {
-			defer close(w.done)
+		w.task = startTask(func(ctx context.Context) {
 			for {
 				// A failed sweep loses nothing: the next one finds the same rows.
-				_ = sweepIfDue(work, w.db)
+				_ = w.sweepIfDue(ctx)
 				if sleep(idle, sweepEvery) != nil {
 					return
 				}
 			}
-		}()
+		})
 	})
 }
 
 func (w *sweeper) stop() {
-	w.begun.Do(func() { close(w.done) })
+	w.begun.Do(func() {})
+	if w.task == nil {
+		return
+	}
 	w.quit()
 	select {
-	case <-w.done:
+	case <-w.task.done:
 	case <-time.After(sweepGrace):
 	}
-	w.abort()
-	<-w.done
+	w.task.stop()
 }
 
 // sweepIfDue sweeps unless another client has just begun to.
-func sweepIfDue(ctx context.Context, db *sql.DB) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	n, err := exec(ctx, db, "UPDATE baton_meta SET swept = "+clock+" WHERE id = 1 AND version = "+num(format)+
-		" AND ABS("+clock+" - swept) >= "+num(sweepEvery.Microseconds())+" AND @@autocommit = 1")
+func (w *sweeper) sweepIfDue(ctx context.Context) error {
+	n, err := w.exec(ctx, "UPDATE baton_meta SET swept = "+clock+" WHERE id = 1 AND version = "+num(format)+
+		" AND ABS("+clock+" - swept) >= "+num(sweepEvery.Microseconds())+" AND "+mayWrite)
 	if n == 0 {
 		return err
 	}
-	return sweep(ctx, db)
+	return w.sweep(ctx)
 }
 
 // sweep finds unused rows without locking any, and deletes them by key. It first
 // raises baton_meta.mark to theirs, which is where a new row's numbers start.
-func sweep(ctx context.Context, db *sql.DB) error {
+func (w *sweeper) sweep(ctx context.Context) error {
 	unused := " AND expires < " + clock + " - " + num(linger.Microseconds())
 	for after := (rowID{}); ; {
 		var rows []*row
-		var mark int64
-		err := query(ctx, db, "SELECT id, mark FROM baton_locks WHERE id > "+hex(after[:])+unused+" ORDER BY id LIMIT "+num(pageRows),
-			func(res *sql.Rows) error {
-				var id []byte
-				r := new(row)
-				err := res.Scan(&id, &r.mark)
-				copy(r.id[:], id)
-				rows, mark, after = append(rows, r), max(mark, r.mark), r.id
-				return err
-			})
+		err := w.lane.use(ctx, func(ctx context.Context, l *link) (err error) {
+			rows, err = query(ctx, l, "SELECT id, mark FROM baton_locks WHERE id > "+hex(after[:])+
+				" AND id <> "+hex(ledgerID[:])+unused+" ORDER BY id LIMIT "+num(pageRows), scanIDAndMark)
+			return err
+		})
 		if err != nil || len(rows) == 0 {
 			return err
 		}
-		if _, err := exec(ctx, db, "UPDATE baton_meta SET mark = GREATEST(mark, "+num(mark)+") WHERE id = 1"); err != nil {
+		after = rows[len(rows)-1].id
+		var mark int64
+		for _, r := range rows {
+			mark = max(mark, r.mark)
+		}
+		if _, err := w.exec(ctx, "UPDATE baton_meta SET mark = GREATEST(mark, "+num(mark)+") WHERE id = 1"); err != nil {
 			return err
 		}
-		_, err = exec(ctx, db, "DELETE FROM baton_locks WHERE id IN ("+idList(rows)+") AND mark <= "+num(mark)+unused+" LIMIT "+num(pageRows))
+		_, err = w.exec(ctx, "DELETE "+mysqlJoin+"l FROM "+unlocked(rows)+" WHERE l.id IN ("+idList(rows)+") AND mark <= "+num(mark)+unused)
 		if err != nil || len(rows) < pageRows {
 			return err
 		}
 	}
+}
+
+func scanIDAndMark(res *sql.Rows) (*row, error) {
+	var id []byte
+	r := new(row)
+	err := res.Scan(&id, &r.mark)
+	copy(r.id[:], id)
+	return r, err
+}
+
+// exec lets the lane's operations go between a sweep's statements.
+func (w *sweeper) exec(ctx context.Context, stmt string) (n int64, err error) {
+	err = w.lane.use(ctx, func(ctx context.Context, l *link) error {
+		n, err = l.exec(ctx, stmt)
+		return err
+	})
+	return n, err
 }
