@@ -1,9 +1,12 @@
-// Package locktest runs an embedded Redis for tests and examples: a miniredis
-// whose keys expire in real time. Nothing needs to be installed.
+// Package locktest gives tests and examples locks with nothing to install.
 //
-// The server reads the real clock as each command arrives, and both TIME and
-// expiry use that reading. So a key never expires early, and none expires in
-// the middle of a script.
+// [NewMemory] keeps them in memory. It works with fake time, and loses a lock or
+// fails on demand.
+//
+// [New], [Redis] and [Start] run an embedded Redis, for code that needs Redis too:
+// a miniredis whose keys expire in real time. The server reads the real clock as
+// each command arrives, and both TIME and expiry use that reading. So a key never
+// expires early, and none expires in the middle of a script.
 //
 // It is one node with no replicas, access control or persistence. The cost of
 // a command grows with the number of keys, so do not measure speed on it.
@@ -11,6 +14,7 @@ package locktest
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -21,6 +25,20 @@ import (
 
 	"github.com/batonlock/baton/client"
 )
+
+// info answers every INFO. It describes a primary that has been up for long and
+// evicts nothing, so that clients do not wait for holders from before a restart.
+const info = "# Server\r\n" +
+	"run_id:1111111111111111111111111111111111111111\r\n" +
+	"uptime_in_seconds:3600\r\n" +
+	"\r\n# Memory\r\n" +
+	"maxmemory:0\r\n" +
+	"maxmemory_policy:noeviction\r\n" +
+	"\r\n# Replication\r\n" +
+	"role:master\r\n" +
+	"connected_slaves:0\r\n" +
+	"master_replid:2222222222222222222222222222222222222222\r\n" +
+	"master_replid2:0000000000000000000000000000000000000000\r\n"
 
 // Server is an embedded Redis on a loopback port. It is safe for concurrent use.
 type Server struct {
@@ -40,7 +58,7 @@ func Start() (*Server, error) {
 	}
 	s := &Server{mini: mini, addr: mini.Addr()}
 	mini.ClockTTL(true)
-	mini.Server().SetPreHook(s.readClock)
+	mini.Server().SetPreHook(s.intercept)
 	s.client = redis.NewClient(&redis.Options{Addr: s.addr})
 	return s, nil
 }
@@ -82,10 +100,10 @@ func (s *Server) Close() {
 	s.mini.Close()
 }
 
-// readClock moves the server's clock before a command from the network, and
-// leaves the command to miniredis. Left to read the clock itself, miniredis
+// intercept moves the server's clock before a command from the network, and leaves
+// any command but INFO to miniredis. Left to read the clock itself, miniredis
 // would expire keys between two calls of one script, which Redis never does.
-func (s *Server) readClock(peer *server.Peer, _ string, _ ...string) (handled bool) {
+func (s *Server) intercept(peer *server.Peer, command string, _ ...string) (handled bool) {
 	if _, known := s.conns.Load(peer); !known {
 		// A connection starts with no state; a script's calls inherit some.
 		if peer.Ctx != nil {
@@ -93,6 +111,10 @@ func (s *Server) readClock(peer *server.Peer, _ string, _ ...string) (handled bo
 		}
 		s.conns.Store(peer, struct{}{})
 		peer.OnDisconnect(func() { s.conns.Delete(peer) })
+	}
+	if strings.EqualFold(command, "INFO") {
+		peer.WriteBulk(info)
+		return true
 	}
 	s.clockMu.Lock()
 	defer s.clockMu.Unlock()

@@ -72,3 +72,14 @@ func TestAddrServesOtherClientsUntilClose(t *testing.T) {
 	srv.Close()
 	require.ErrorIs(t, srv.Client().Ping(t.Context()).Err(), redis.ErrClosed)
 }
+
+func TestInfoDescribesAPrimaryThatHasLongBeenUp(t *testing.T) {
+	rdb := locktest.Redis(t)
+	for _, sections := range [][]string{nil, {"server"}, {"memory", "replication"}} {
+		info, err := rdb.InfoMap(t.Context(), sections...).Result()
+		require.NoError(t, err)
+		assert.Equal(t, "3600", info["Server"]["uptime_in_seconds"])
+		assert.Equal(t, "master", info["Replication"]["role"])
+		assert.Equal(t, "noeviction", info["Memory"]["maxmemory_policy"])
+	}
+}

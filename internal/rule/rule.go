@@ -103,6 +103,13 @@ func (q *Queue) Settle() {
 	q.announce(before, nil)
 }
 
+// Clear evicts every holder, kept or not, and lets the waiters in at once. Unlike
+// Evict it leaves no stand-in, so the caller must see that the holders stop.
+func (q *Queue) Clear(reason string) {
+	q.evictAll(reason, func(*Ticket) bool { return true })
+	q.Settle()
+}
+
 // Prune drops the waiters, wherever they stand, that have been silent for so long
 // that their clients are unlikely to come back.
 func (q *Queue) Prune() {
