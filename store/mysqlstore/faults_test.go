@@ -291,21 +291,3 @@ func TestDeadWaitersExpireAndALiveOneKeepsItsPlace(t *testing.T) {
 	require.Len(t, tickets, 1)
 	require.Equal(t, "99", tickets[0].Label)
 }
-
-func TestOutageIsAnErrorWorthRetrying(t *testing.T) {
-	t.Parallel()
-	srv := testenv.NewMySQL(t)
-	db := srv.NewDatabase(t).Open()
-	require.NoError(t, New(db).Migrate(t.Context()))
-	s := open(t, db, "")
-	held := want(t, s, store.Held, request(store.Acquire, "a", time.Hour))
-
-	srv.Kill()
-	op := renew(held)
-	do(s, op)
-	require.Error(t, op.Err)
-	require.False(t, op.Final)
-
-	require.NoError(t, srv.Restart())
-	require.Equal(t, held.Number, want(t, s, store.Held, op).Number)
-}

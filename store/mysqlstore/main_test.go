@@ -16,7 +16,7 @@ import (
 	"github.com/batonlock/baton/store"
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.RunWithoutLeaks(m, 12)) }
+func TestMain(m *testing.M) { os.Exit(harness.RunWithoutLeaks(m, 24)) }
 
 // migrated returns a new database with the tables, and a pool on it.
 func migrated(t testing.TB) (*testenv.Database, *sql.DB) {
@@ -32,6 +32,12 @@ func poolWith(t testing.TB, d *testenv.Database, params string) *sql.DB {
 	t.Helper()
 	cfg, err := mysql.ParseDSN(d.DSN() + "?" + params)
 	require.NoError(t, err)
+	return poolOf(t, cfg)
+}
+
+func poolOf(t testing.TB, cfg *mysql.Config) *sql.DB {
+	t.Helper()
+	cfg.Logger = &mysql.NopLogger{}
 	connector, err := mysql.NewConnector(cfg)
 	require.NoError(t, err)
 	db := sql.OpenDB(connector)

@@ -32,7 +32,7 @@ const (
 	boot = "(UUID_SHORT() >> 24) & 4294967295"
 	// readOnly is asked for because reads succeed on a demoted primary, and so do an
 	// administrator's writes.
-	readOnly = "(CONCAT(@@read_only, @@innodb_read_only) IN ('01', '10', '11', 'ON0'))"
+	readOnly = "(CONCAT(@@read_only) IN ('1', 'ON') OR @@innodb_read_only)"
 	// mayWrite guards a write that follows no read.
 	mayWrite = "@@autocommit = 1 AND " + readOnly + " = 0"
 
