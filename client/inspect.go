@@ -1,31 +1,36 @@
 package client
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"iter"
-	"slices"
 	"time"
 
-	"github.com/batonlock/baton/internal/queue"
+	"github.com/batonlock/baton/internal/engine"
 	"github.com/batonlock/baton/store"
 )
 
-// LockInfo is a lock as the server saw it at one moment.
+// LockInfo is a lock as the server saw it at one moment. What it says of callers is
+// right to within about a second.
 type LockInfo struct {
 	Name    string
 	Holders []TicketInfo
-	// Waiters are in the order in which they will be served.
+	// Waiters are the places in the queue, in the order in which they will be served.
+	// Several callers may share one.
 	Waiters []TicketInfo
+	// Waiting is the number of callers that wait.
+	Waiting int
+	// PermitsInUse is how many permits the holders have, and Size the smallest size that
+	// any of them gave, which is the one in force. Both are 0 but for a semaphore.
+	PermitsInUse, Size int
 }
 
-// TicketInfo is one place in a lock's queue. Goroutines of one client that asked
-// within the fair window share one, and the first of them describes it.
+// TicketInfo is one place in a lock's queue. Goroutines of one client that asked within
+// the fair window share one, and take turns on it. It describes the caller whose turn it
+// is, or the first that waits.
 type TicketInfo struct {
-	// Mode is never Write, which shows as Exclusive.
+	// Mode is never [Write], which shows as [Exclusive].
 	Mode Mode
-	// Permits and Size are set for the mode Permits.
+	// Permits and Size are set for the mode [Permits].
 	Permits, Size int
 
 	Host           string
@@ -33,61 +38,74 @@ type TicketInfo struct {
 	Content, Label string
 	// TraceID is empty if the caller had no trace.
 	TraceID string
+	// Place is the file and line of the call, once it has held or waited for about a second.
+	Place string
+	// WaitsFor is another lock for which this holder has waited for over a second.
+	WaitsFor string
 
-	// Fence is that of the first goroutine to hold by this ticket; 0 for a waiter.
+	// Fence is what [Client.ForceReleaseIf] takes; 0 for a waiter.
 	Fence int64
 	// Age is how long it has held, or waited.
 	Age time.Duration
-	// TimeLeft is how long it stays if it is not renewed.
+	// TimeLeft is how long it stays if nothing more is heard from its client.
 	TimeLeft time.Duration
-	// Kept says that it was unlocked, and stays for WithMinHold or Claim.Keep.
+	// Kept says that it was unlocked, and stays for [WithMinHold] or a transaction's Keep.
 	Kept bool
+	// Idle says that nobody is using it: its client keeps it [WithLinger].
+	Idle bool
 }
 
 var modeOf = map[store.Mode]Mode{store.Exclusive: Exclusive, store.Shared: Read, store.Permits: Permits, store.Vacant: Vacant}
 
-func lockInfo(op *store.Op) LockInfo {
-	info := LockInfo{Name: op.Name}
-	for _, t := range op.Tickets {
-		ticket := TicketInfo{
-			Mode: modeOf[t.Mode], Host: t.Host, PID: t.PID, Content: t.Content, Label: t.Label, TraceID: t.Trace[:min(len(t.Trace), 32)],
-			Fence: t.Number << queue.TurnBits, Age: t.Age, TimeLeft: t.Left, Kept: t.Kept,
+func lockInfo(lock engine.Lock) LockInfo {
+	info := LockInfo{Name: lock.Name, Waiting: lock.Waiting}
+	counted := map[int64]bool{} // an owner's holders share their permits
+	for _, holder := range lock.Holders {
+		info.Holders = append(info.Holders, ticketInfo(holder))
+		if holder.Mode != store.Permits || counted[holder.Number] {
+			continue
 		}
-		if t.Mode == store.Permits {
-			ticket.Permits, ticket.Size = t.Weight, t.Size
+		counted[holder.Number] = true
+		if !holder.Idle {
+			info.PermitsInUse += holder.Weight
 		}
-		if t.Number > 0 {
-			info.Holders = append(info.Holders, ticket)
-		} else {
-			info.Waiters = append(info.Waiters, ticket)
+		if info.Size == 0 || holder.Size < info.Size {
+			info.Size = holder.Size
 		}
+	}
+	for _, waiter := range lock.Waiters {
+		info.Waiters = append(info.Waiters, ticketInfo(waiter))
 	}
 	return info
 }
 
-// do runs ops that need no ticket of this client's, and returns the first error.
-func (c *Client) do(ctx context.Context, ops ...*store.Op) error {
-	return interruptibly(ctx, func() error {
-		c.engine.Session().Do(ctx, ops)
-		for _, op := range ops {
-			if op.Err != nil {
-				return op.Err
-			}
-		}
-		return nil
-	})
+func ticketInfo(t engine.Entry) TicketInfo {
+	const traceIDLength = 32
+	info := TicketInfo{
+		Mode:     modeOf[t.Mode],
+		Host:     t.Host,
+		PID:      t.PID,
+		Content:  t.Content,
+		Label:    t.Label,
+		TraceID:  t.Trace[:min(len(t.Trace), traceIDLength)],
+		Place:    t.Place,
+		WaitsFor: t.WaitsFor,
+		Fence:    t.Fence,
+		Age:      t.Age,
+		TimeLeft: t.Left,
+		Kept:     t.Kept,
+		Idle:     t.Idle,
+	}
+	if t.Mode == store.Permits {
+		info.Permits, info.Size = t.Weight, t.Size
+	}
+	return info
 }
 
 // Inspect says who holds and who awaits name. A free lock has neither.
 func (c *Client) Inspect(ctx context.Context, name string) (LockInfo, error) {
-	if err := checkName(name); err != nil {
-		return LockInfo{}, named(name, "", err)
-	}
-	op := &store.Op{Kind: store.Inspect, Name: name}
-	if err := c.do(ctx, op); err != nil {
-		return LockInfo{}, err
-	}
-	return lockInfo(op), nil
+	lock, err := c.engine().Inspect(ctx, name)
+	return lockInfo(lock), err
 }
 
 // List yields each lock in use whose name match accepts (all, if match is nil),
@@ -95,98 +113,26 @@ func (c *Client) Inspect(ctx context.Context, name string) (LockInfo, error) {
 // lock that is in use throughout is sure to be seen. An error ends it.
 func (c *Client) List(ctx context.Context, match func(name string) bool) iter.Seq2[LockInfo, error] {
 	return func(yield func(LockInfo, error) bool) {
-		// The scan has a goroutine of its own, since a driver may ignore ctx.
-		ctx, stop := context.WithCancel(ctx)
-		defer stop()
-		pages := make(chan []string)
-		var scanErr error
-		go func() {
-			defer close(pages)
-			scanErr = c.engine.Session().Scan(ctx, func(names []string) bool {
-				select {
-				case pages <- names:
-					return true
-				case <-ctx.Done():
-					return false
-				}
-			})
-		}()
-		seen := map[string]bool{}
-		for more := true; more; {
-			var names []string
-			var err error
-			select {
-			case names, more = <-pages:
-				if !more {
-					err = scanErr
-				}
-			case <-ctx.Done():
-			}
-			var ops []*store.Op
-			for _, name := range names {
-				if (match == nil || match(name)) && !seen[name] {
-					seen[name], ops = true, append(ops, &store.Op{Kind: store.Inspect, Name: name})
-				}
-			}
-			if err = cmp.Or(err, c.do(ctx, ops...)); err != nil {
-				yield(LockInfo{}, err)
+		for lock, err := range c.engine().List(ctx, match) {
+			if !yield(lockInfo(lock), err) {
 				return
 			}
-			for _, op := range ops {
-				if len(op.Tickets) > 0 && !yield(lockInfo(op), nil) {
-					return
-				}
-			}
 		}
 	}
 }
 
-// ForceRelease takes name from whoever holds it, and lets the next waiter in at
-// once. The holders' contexts end with ErrLost and the reason (without pub/sub, at
-// their next renewal and with no reason), but only their fences stop work that is
-// already under way. Goroutines that were waiting for a turn on a holder's ticket
-// queue again, at the back. It fails with ErrNotHeld if nobody holds the lock.
+// ForceRelease takes name from whoever holds it. The holders' contexts end with [ErrLost]
+// and the reason (without pub/sub, at their next renewal and with no reason), but only
+// their fences stop work that is already under way. The next waiter enters a quarter of
+// a second later, when the call returns. It fails with [ErrNotHeld] if nobody holds the lock.
 func (c *Client) ForceRelease(ctx context.Context, name, reason string) error {
-	// Naming the holders keeps a resent request from hitting their successors. On
-	// a hot key they may be gone by then, which has the same effect.
-	info, err := c.Inspect(ctx, name)
-	if err != nil {
-		return err
-	}
-	if len(info.Holders) == 0 {
-		return named(name, "", ErrNotHeld)
-	}
-	fences := make([]int64, len(info.Holders))
-	for i, holder := range info.Holders {
-		fences[i] = holder.Fence
-	}
-	_, err = c.evict(ctx, name, reason, fences)
-	return err
+	return c.engine().ForceRelease(ctx, name, reason)
 }
 
-// ForceReleaseIf is ForceRelease for the one ticket that fence belongs to, as
-// Inspect or Lease.Fence gave it. It fails with ErrNotHeld if that no longer holds.
+// ForceReleaseIf is [Client.ForceRelease] if the caller with this fence, as
+// [Client.Inspect] or [Lease.Fence] gave it, still holds. Otherwise it fails with
+// [ErrNotHeld]. Readers that share a place in the queue with that caller lose the lock
+// too. For a hold that has only just begun, the call can take a second or two.
 func (c *Client) ForceReleaseIf(ctx context.Context, name string, fence int64, reason string) error {
-	found, err := c.evict(ctx, name, reason, []int64{fence})
-	if err == nil && !found {
-		return named(name, "", fmt.Errorf("%w with fence %d", ErrNotHeld, fence))
-	}
-	return err
-}
-
-func (c *Client) evict(ctx context.Context, name, reason string, fences []int64) (found bool, err error) {
-	err = cmp.Or(checkName(name), checkLength("reason", reason, maxLabel))
-	ops := make([]*store.Op, len(fences))
-	for i, fence := range fences {
-		if ops[i] = (&store.Op{Kind: store.Evict, Name: name, Known: fence >> queue.TurnBits, Reason: reason}); ops[i].Known <= 0 {
-			err = invalid("%d is not a fence", fence)
-		}
-	}
-	if err == nil {
-		err = c.do(ctx, ops...)
-	}
-	if err != nil {
-		return false, named(name, "", err)
-	}
-	return slices.ContainsFunc(ops, func(op *store.Op) bool { return op.Status == store.Done || op.Resent }), nil
+	return c.engine().ForceReleaseIf(ctx, name, fence, reason)
 }

@@ -72,34 +72,45 @@ func TestNewRefusesBadOptions(t *testing.T) {
 
 func TestBadLockOptionsAreRefusedAsDefaultsAndOnACall(t *testing.T) {
 	c, rdb := untouched(t)
-	for cause, opts := range map[string][]client.LockOption{
-		"TTL is 0s":              {client.WithTTL(0)},
-		"TTL is -1s":             {client.WithTTL(-time.Second)},
-		"TTL is 30ns":            {client.WithTTL(30)}, // meant as seconds
-		"over 10 years":          {client.WithTTL(math.MaxInt64)},
-		"renewal limit is -1":    {client.WithMaxRenewals(-1)},
-		"maximum hold is 0s":     {client.WithMaxHold(0)},
-		"maximum hold is -1s":    {client.WithMaxHold(-time.Second)},
-		"wait limit is 0s":       {client.WithMaxWait(0)},
-		"wait limit is -1s":      {client.WithMaxWait(-time.Second)},
-		"fair window is -1s":     {client.WithFairWindow(-time.Second)},
-		"minimum hold is 0s":     {client.WithMinHold(0)},
-		"over the maximum hold":  {client.WithMinHold(time.Hour), client.WithMaxHold(time.Minute)},
-		"re-entry depth is 0":    {client.WithReentry(0)},
-		"owner token is empty":   {client.WithOwner("")},
-		"content has 8193 bytes": {client.WithContent(text(8193))},
-		"label has 257 bytes":    {client.WithLabel(text(257))},
-		"an option is nil":       {nil},
+	for cause, opts := range map[string][]client.SharedOption{
+		"TTL is 0s":               {client.WithTTL(0)},
+		"TTL is -1s":              {client.WithTTL(-time.Second)},
+		"TTL is 30ns":             {client.WithTTL(30)}, // meant as seconds
+		"over 10 years":           {client.WithTTL(math.MaxInt64)},
+		"renewal limit is -1":     {client.WithMaxRenewals(-1)},
+		"maximum hold is 0s":      {client.WithMaxHold(0)},
+		"maximum hold is -1s":     {client.WithMaxHold(-time.Second)},
+		"wait limit is 0s":        {client.WithMaxWait(0)},
+		"wait limit is -1s":       {client.WithMaxWait(-time.Second)},
+		"fair window is -1s":      {client.WithFairWindow(-time.Second)},
+		"minimum hold is 0s":      {client.WithMinHold(0)},
+		"over the maximum hold":   {client.WithMinHold(time.Hour), client.WithMaxHold(time.Minute)},
+		"re-entry depth is 0":     {client.WithReentry(0)},
+		"limit on waiters is 0":   {client.WithMaxWaiters(0)},
+		"time to linger is -1s":   {client.WithLinger(-time.Second)},
+		"before a warning is -1s": {client.WithWarnAfter(-time.Second)},
+		"content has 8193 bytes":  {client.WithContent(text(8193))},
+		"label has 257 bytes":     {client.WithLabel(text(257))},
+		"an option is nil":        {nil},
 	} {
-		_, err := c.Lock(t.Context(), "a", opts...)
-		invalid(t, err, cause)
+		var own []client.LockOption
 		var defaults []client.Option
 		for _, opt := range opts {
+			own = append(own, opt)
 			defaults = append(defaults, opt)
 		}
+		_, err := c.Lock(t.Context(), "a", own...)
+		invalid(t, err, cause)
 		_, err = client.New(rdb, defaults...)
 		invalid(t, err, cause)
 	}
+}
+
+func TestAnOwnerIsNoOptionOfTheClientAndMustNotBeEmpty(t *testing.T) {
+	assert.NotImplements(t, (*client.Option)(nil), client.WithOwner("token"))
+	c, _ := untouched(t)
+	_, err := c.Lock(t.Context(), "a", client.WithOwner(""))
+	invalid(t, err, "owner token is empty")
 }
 
 func TestAnOptionOfTheClientIsNoOptionOfACall(t *testing.T) {
@@ -147,9 +158,7 @@ func TestAcquireRefusesBadClaims(t *testing.T) {
 		"has no permits":         {Name: "b", Permits: 1},
 		"size is 0":              {Name: "b", Mode: client.Permits, Permits: 1},
 		"0 permits":              {Name: "b", Mode: client.Permits, Size: 1},
-		"cannot be forced":       {Name: "b", Mode: client.Read, Force: true},
 		"content has 8193 bytes": {Name: "b", Content: text(8193)},
-		"time to keep":           {Name: "b", Keep: -1},
 		"two different ways":     {Name: "a", Mode: client.Read},
 	} {
 		_, err := c.Acquire(t.Context(), []client.Claim{{Name: "a"}, bad})

@@ -3,10 +3,9 @@ package txn
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
-	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/internal/engine"
 	"github.com/batonlock/baton/store"
 )
 
@@ -68,40 +67,40 @@ func (s *Step) name() string { return cmp.Or(s.Name, s.Lock) }
 func (s *Step) check() error {
 	switch {
 	case s.Lock == "" || len(s.Lock) > store.MaxName:
-		return invalid("the lock's name has %d bytes, outside 1 to %d", len(s.Lock), store.MaxName)
+		return engine.Invalid("the lock's name has %d bytes, outside 1 to %d", len(s.Lock), store.MaxName)
 	case s.Rollback != nil && s.Commit == nil:
-		return invalid("it has a Rollback, but no Commit to undo")
+		return engine.Invalid("it has a Rollback, but no Commit to undo")
 	case s.Keep < 0:
-		return invalid("the time to keep is %v, under 0", s.Keep)
+		return engine.Invalid("the time to keep is %v, under 0", s.Keep)
 	case s.Force && s.Shared:
-		return invalid("a shared lock cannot be forced")
+		return engine.Invalid("a shared lock cannot be forced")
 	case s.Require > NotHeld:
-		return invalid("there is no condition %d", s.Require)
+		return engine.Invalid("there is no condition %d", s.Require)
 	case s.Require != 0 && (s.Shared || s.NoWait || s.Force || s.Keep != 0):
-		return invalid("a condition takes no lock, so it has no Shared, NoWait, Force or Keep")
+		return engine.Invalid("a condition takes no lock, so it has no Shared, NoWait, Force or Keep")
 	case s.Require == NotHeld && s.Content != "":
-		return invalid("a name that is not held has no content")
+		return engine.Invalid("a name that is not held has no content")
 	}
 	return nil
 }
 
-func (s *Step) claim() client.Claim {
-	c := client.Claim{Name: s.Lock, NoWait: s.NoWait, Force: s.Force, Content: s.Content, Keep: s.Keep}
+func (s *Step) claim() engine.Claim {
+	c := engine.Claim{Name: s.Lock, NoWait: s.NoWait, Force: s.Force, Content: s.Content, Keep: s.Keep}
 	if s.Require == NotHeld {
-		c.Mode, c.NoWait = client.Vacant, true
+		c.Mode, c.NoWait = engine.Vacant, true
 	} else if s.Shared {
-		c.Mode = client.Read
+		c.Mode = engine.Read
 	}
 	return c
 }
 
 // merge widens c to cover other, a claim on the same name.
-func merge(c *client.Claim, other client.Claim) error {
+func merge(c *engine.Claim, other engine.Claim) error {
 	if c.Content != "" && other.Content != "" && c.Content != other.Content {
-		return invalid("another step gives this lock a different content")
+		return engine.Invalid("another step gives this lock a different content")
 	}
 	if c.Mode != other.Mode {
-		c.Mode = client.Exclusive
+		c.Mode = engine.Exclusive
 	}
 	c.NoWait, c.Force = c.NoWait || other.NoWait, c.Force || other.Force
 	c.Content, c.Keep = cmp.Or(c.Content, other.Content), max(c.Keep, other.Keep)
@@ -110,8 +109,8 @@ func merge(c *client.Claim, other client.Claim) error {
 
 // claimsOf checks steps, and returns one claim for each name that they take or
 // keep vacant.
-func claimsOf(steps []Step) ([]client.Claim, *StepError) {
-	claims := make([]client.Claim, 0, len(steps))
+func claimsOf(steps []Step) ([]engine.Claim, *StepError) {
+	claims := make([]engine.Claim, 0, len(steps))
 	index := make(map[string]int, len(steps))
 	for i := range steps {
 		s := &steps[i]
@@ -132,19 +131,15 @@ func claimsOf(steps []Step) ([]client.Claim, *StepError) {
 		var err error
 		switch at, claimed := index[s.Lock]; {
 		case s.Require == Held && claimed:
-			err = invalid("another step locks this name, or requires it not held")
+			err = engine.Invalid("another step locks this name, or requires it not held")
 		case s.Require == NotHeld && claims[at].Force:
-			err = invalid("another step takes this name by force")
+			err = engine.Invalid("another step takes this name by force")
 		case len(claims) == 0 && (s.Prepare != nil || s.Commit != nil):
-			err = invalid("it would run under no lock at all")
+			err = engine.Invalid("it would run under no lock at all")
 		}
 		if err != nil {
 			return nil, &StepError{Step: s.name(), Err: err}
 		}
 	}
 	return claims, nil
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", client.ErrInvalid, fmt.Sprintf(format, args...))
 }

@@ -18,6 +18,8 @@ import (
 	"slices"
 
 	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/internal/engine"
+	"github.com/batonlock/baton/store"
 )
 
 // Run takes the locks of all steps under one lease, checks their conditions, runs
@@ -32,41 +34,52 @@ import (
 // The functions run on the calling goroutine, and client.FromContext gives them
 // the lease. Their contexts end with it; those of Prepare and Commit also with ctx.
 //
+// Like [client.Client.Do], Run gives up a wait that leaves too little of the deadline of ctx.
+//
 // A panic or runtime.Goexit in Prepare or Commit goes on after rolling back and
 // unlocking. If changes are left, the panic's value becomes the *Error that says so.
-func Run(ctx context.Context, c *client.Client, steps []Step, opts ...client.LockOption) (err error) {
+func Run(ctx context.Context, c *client.Client, steps []Step, opts ...client.LockOption) error {
 	if c == nil {
-		return &Error{Outcome: client.ErrInvalid, Err: invalid("the client is nil")}
+		return &Error{Outcome: client.ErrInvalid, Err: engine.Invalid("the client is nil")}
 	}
-	t := &transaction{client: c, caller: ctx, steps: steps}
+	t := &transaction{engine: (*engine.Engine)(c), caller: ctx, steps: steps}
 	if !t.lock(opts) {
 		return t.result()
 	}
 	defer func() {
 		panicked := recover()
-		if t.unlock(); panicked != nil {
-			if len(t.report.Left) == 0 {
-				panic(panicked)
-			}
-			t.stop(ErrPartial, both(panicError(panicked), t.report.Err))
-			panic(t.result())
+		if panicked == nil {
+			return
 		}
-		err = t.result()
+		t.settle(t.lease.Loss())
+		if len(t.report.Left) == 0 {
+			panic(panicked)
+		}
+		t.stop(ErrPartial, both(panicError(panicked), t.report.Err))
+		panic(t.result())
 	}()
+	t.settle(t.lease.Do(ctx, t.work))
+	return t.result()
+}
+
+// work runs under the lease. What goes wrong in it is in the report.
+func (t *transaction) work(ctx context.Context) error {
 	defer t.rollBack()
-	work, release := newWorkContext(t.lease.Context(), ctx)
-	defer release()
-	t.committed = t.check(work) && t.prepare(work) && t.commit(work)
+	t.committed = t.check(ctx) && t.prepare(ctx) && t.commit(ctx)
+	if t.committed && slices.ContainsFunc(t.claims, func(c engine.Claim) bool { return c.Keep > 0 }) {
+		t.lease.Keep(t.claims)
+	}
 	return nil
 }
 
 // transaction is one Run. Its phases return whether to go on, and if not have
 // filled in the report.
 type transaction struct {
-	client *client.Client
+	engine *engine.Engine
 	caller context.Context
 	steps  []Step
-	lease  *client.Lease
+	claims []engine.Claim
+	lease  *engine.Lease
 
 	begun     []*Step // those whose Commit was called
 	succeeded int     // how many of begun returned nil
@@ -96,8 +109,9 @@ func (t *transaction) loss() error {
 }
 
 func (t *transaction) lock(opts []client.LockOption) bool {
-	var err error
-	if t.report.Label, err = t.client.Label(opts...); err != nil {
+	settings, err := engine.Resolve(t.engine, opts)
+	t.report.Label = settings.Label
+	if err != nil {
 		return t.stop(client.ErrInvalid, err)
 	}
 	claims, bad := claimsOf(t.steps)
@@ -109,12 +123,15 @@ func (t *transaction) lock(opts []client.LockOption) bool {
 		t.check(t.caller) // there is nothing else to do
 		return false
 	}
-	if t.lease, err = t.client.Acquire(t.caller, claims, opts...); err == nil {
+	t.claims = claims
+	t.lease, err = engine.Acquire(t.caller, t.engine, claims, opts, engine.ForWork)
+	if err == nil {
 		return true
 	}
 	if named, ok := errors.AsType[*client.Error](err); ok {
 		if s := t.stepOn(named.Name); s != nil {
-			if t.report.Step = s.name(); s.Require == NotHeld && t.taken(s.Lock, err) {
+			t.report.Step = s.name()
+			if s.Require == NotHeld && t.taken(s.Lock, err) {
 				return t.stop(ErrCondition, fmt.Errorf("%.100q is held or awaited", s.Lock))
 			}
 		}
@@ -146,9 +163,9 @@ func (t *transaction) taken(name string, err error) bool {
 }
 
 func (t *transaction) held(ctx context.Context, name, content string) (bool, error) {
-	info, err := t.client.Inspect(ctx, name)
-	return slices.ContainsFunc(info.Holders, func(h client.TicketInfo) bool {
-		return h.Mode != client.Vacant && (content == "" || h.Content == content)
+	lock, err := t.engine.InspectInUse(ctx, name)
+	return slices.ContainsFunc(lock.Holders, func(h engine.Entry) bool {
+		return h.Mode != store.Vacant && !h.Idle && (content == "" || h.Content == content)
 	}), err
 }
 
@@ -208,7 +225,8 @@ func (t *transaction) commit(ctx context.Context) bool {
 		if !t.reach(s) {
 			return false
 		}
-		if t.begun = append(t.begun, s); !t.passed(s.Commit(ctx)) {
+		t.begun = append(t.begun, s)
+		if !t.passed(s.Commit(ctx)) {
 			return false
 		}
 		t.succeeded++
@@ -250,24 +268,22 @@ func (t *transaction) leave(step string, why error) {
 	t.report.Outcome, t.report.Left = ErrPartial, append(t.report.Left, &StepError{Step: step, Err: why})
 }
 
-// unlock ends the lease. A release that merely failed is no news for the caller,
-// who might take an error for a reason to commit again: the client retries it, and
-// tells the hooks.
-func (t *transaction) unlock() {
-	keeps := t.committed && slices.ContainsFunc(t.steps, func(s Step) bool { return s.Keep > 0 })
-	if keeps {
-		t.lease.Keep()
-	}
-	err := t.lease.Unlock(t.caller)
-	lost := errors.Is(err, client.ErrNotHeld)
+// settle completes the report with how the lease ended: nil, its loss, or the failure of
+// a release that should have kept a lock.
+func (t *transaction) settle(ended error) {
 	switch {
-	case t.committed && (lost || keeps && err != nil):
-		t.report.Step = ""
-		t.stop(ErrUnconfirmed, err)
-	case lost && len(t.report.Left) == 0:
+	case ended == nil:
+	case t.committed:
+		if !errors.Is(ended, client.ErrClosed) { // the locks were not taken away
+			t.report.Step = ""
+			t.stop(ErrUnconfirmed, ended)
+		}
+	case t.report.Outcome == nil:
+		t.stop(ErrNotLocked, ended) // it ended before any step ran
+	case len(t.report.Left) == 0 && !errors.Is(ended, client.ErrClosed):
 		// The loss may have come before the rollbacks, unnoticed.
 		for _, step := range t.report.RolledBack {
-			t.leave(step, err)
+			t.leave(step, ended)
 		}
 		t.report.RolledBack = nil
 	}

@@ -69,6 +69,9 @@ type Lease struct {
 // Deadline is when the lease ends unless it is renewed. It needs a past Start.
 func (l *Lease) Deadline() time.Time { return l.pool.epoch.Add(time.Duration(l.deadline.Load())) }
 
+// Began is the time of the last Start. It must not race with one.
+func (l *Lease) Began() time.Time { return l.start }
+
 // Lapsed reports whether the deadline has passed, even if the timer is late.
 func (l *Lease) Lapsed() bool { return time.Since(l.pool.epoch) >= time.Duration(l.deadline.Load()) }
 
@@ -161,22 +164,22 @@ func (l *Lease) retryPause() time.Duration { return min(l.terms.TTL/20, 250*time
 
 // settle records the outcome of r, and reports whether it was a renewal.
 func (l *Lease) settle(r *Renewal, now time.Time) bool {
-	if !r.manual {
+	if !r.Manual {
 		l.attempts--
 	}
 	switch {
 	case !l.watched || !now.Before(l.Deadline()): // a lease that lapsed stays lapsed
 		return false
-	case r.round != l.round && !r.manual:
+	case r.round != l.round && !r.Manual:
 		return false
 	case r.Err != nil:
-		if !r.manual && !l.due.IsZero() {
+		if !r.Manual && !l.due.IsZero() {
 			l.plan(now.Add(l.retryPause()))
 		}
 		return false
 	}
-	renewal := r.manual || !l.short
-	if renewal && !r.manual {
+	renewal := r.Manual || !l.short
+	if renewal && !r.Manual {
 		l.renewals++
 	}
 	if l.entitled(r.since).After(l.Deadline()) && r.Until.After(l.Deadline()) {

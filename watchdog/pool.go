@@ -32,16 +32,17 @@ type Renewal struct {
 	Holder Holder
 	// TTL is how long from now the server should keep the lease at least.
 	TTL time.Duration
+	// Manual says that it comes from [Pool.Renew].
+	Manual bool
 
 	// The renew function sets Err, or Until: the local time up to which the
 	// server is sure to keep the lease, less its Margin.
 	Until time.Time
 	Err   error
 
-	lease  *Lease
-	since  time.Time // from when the TTL counts
-	round  int32
-	manual bool
+	lease *Lease
+	since time.Time // from when the TTL counts
+	round int32
 }
 
 // Pool is the set of leases being watched, and its workers.
@@ -130,7 +131,7 @@ func (p *Pool) Renew(ctx context.Context, leases []*Lease) error {
 			p.mu.Unlock()
 			return ErrAtLimit
 		}
-		batch[i] = Renewal{Holder: l.holder, TTL: l.terms.TTL, lease: l, since: time.Now(), manual: true}
+		batch[i] = Renewal{Holder: l.holder, TTL: l.terms.TTL, lease: l, since: time.Now(), Manual: true}
 	}
 	p.mu.Unlock()
 	p.run(ctx, batch)

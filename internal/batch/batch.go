@@ -12,13 +12,15 @@ const (
 	// maxSenders bounds the batches in flight to one shard. Several are needed to
 	// fill a slow link, and to get past a stalled connection.
 	maxSenders = 8
-	maxItems   = 1024
+	// spareSenders may send urgent items while all the others are busy.
+	spareSenders = 2
+	maxItems     = 1024
 )
 
 // Batcher keeps a queue for each shard, so a stalled one delays no other.
 type Batcher[T any] struct {
-	shardOf func(T) string
-	send    func([]T)
+	route func(T) (shard string, urgent bool)
+	send  func([]T)
 	// summons hands a shard to a parked sender. Senders are kept because a new
 	// goroutine would first have to grow its stack.
 	summons chan *shard[T]
@@ -30,16 +32,17 @@ type Batcher[T any] struct {
 
 // shard is guarded by the Batcher's mutex.
 type shard[T any] struct {
-	pending  []T
-	senders  int
-	summoned bool // a sender is on its way to take pending
-	crowded  bool // the last batch had company
+	urgent, pending []T // the urgent go first
+	senders         int
+	summoned        bool // a sender is on its way to take pending
+	crowded         bool // the last batch had company
 }
 
-// New returns a Batcher that calls send, which must not keep the slice.
-func New[T any](shardOf func(T) string, send func([]T)) *Batcher[T] {
+// New returns a Batcher that calls send, which must not keep the slice. Urgent items go
+// out ahead of the others of their shard.
+func New[T any](route func(T) (shard string, urgent bool), send func([]T)) *Batcher[T] {
 	return &Batcher[T]{
-		shardOf: shardOf, send: send,
+		route: route, send: send,
 		summons: make(chan *shard[T]), closed: make(chan struct{}), shards: map[string]*shard[T]{},
 	}
 }
@@ -49,8 +52,13 @@ func (b *Batcher[T]) Add(items []T) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, item := range items {
-		s := b.shard(item)
-		s.pending = append(s.pending, item)
+		name, urgent := b.route(item)
+		s := b.shard(name)
+		if urgent {
+			s.urgent = append(s.urgent, item)
+		} else {
+			s.pending = append(s.pending, item)
+		}
 		b.summon(s)
 	}
 }
@@ -58,8 +66,7 @@ func (b *Batcher[T]) Add(items []T) {
 // Close lets each sender end when it has nothing to send.
 func (b *Batcher[T]) Close() { close(b.closed) }
 
-func (b *Batcher[T]) shard(item T) *shard[T] {
-	name := b.shardOf(item)
+func (b *Batcher[T]) shard(name string) *shard[T] {
 	s := b.shards[name]
 	if s == nil {
 		s = &shard[T]{}
@@ -68,8 +75,26 @@ func (b *Batcher[T]) shard(item T) *shard[T] {
 	return s
 }
 
+// hasWorkFor reports whether the last of so many senders may take anything.
+func (s *shard[T]) hasWorkFor(senders int) bool {
+	return len(s.pending) > 0 && senders <= maxSenders || len(s.urgent) > 0 && senders <= maxSenders+spareSenders
+}
+
+// take moves up to maxItems from the front of a queue to items.
+func take[T any](items []T, queue *[]T) []T {
+	n := min(len(*queue), maxItems-len(items))
+	items = append(items, (*queue)[:n]...)
+	clear((*queue)[:n])
+	if n == len(*queue) {
+		*queue = (*queue)[:0]
+	} else {
+		*queue = (*queue)[n:]
+	}
+	return items
+}
+
 func (b *Batcher[T]) summon(s *shard[T]) {
-	if s.summoned || len(s.pending) == 0 || s.senders == maxSenders {
+	if s.summoned || !s.hasWorkFor(s.senders+1) {
 		return
 	}
 	s.summoned = true
@@ -104,18 +129,18 @@ func (b *Batcher[T]) drain(s *shard[T], items []T) []T {
 			runtime.Gosched()
 			b.mu.Lock()
 		}
-		if len(s.pending) <= maxItems {
-			items, s.pending = s.pending, items[:0]
-		} else {
-			items, s.pending = s.pending[:maxItems:maxItems], s.pending[maxItems:]
+		items = take(items[:0], &s.urgent)
+		if s.senders <= maxSenders || len(items) == 0 {
+			items = take(items, &s.pending)
 		}
-		s.summoned, s.crowded = false, len(items) > 1
+		s.summoned = false
+		s.crowded = len(items) > 1
 		b.summon(s)
 		b.mu.Unlock()
 		b.send(items)
 		clear(items)
 		b.mu.Lock()
-		if s.summoned || len(s.pending) == 0 {
+		if s.summoned || !s.hasWorkFor(s.senders) {
 			s.senders--
 			return items
 		}

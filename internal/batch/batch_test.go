@@ -36,7 +36,7 @@ type link struct {
 // newLink needs a synctest bubble, which fails if a sender outlives it.
 func newLink(t *testing.T, delay func(first item) time.Duration) *link {
 	l := &link{}
-	l.Batcher = batch.New(func(i item) string { return i.shard }, func(sent []item) {
+	l.Batcher = batch.New(func(i item) (string, bool) { return i.shard, i.id < 0 }, func(sent []item) {
 		if !assert.NotEmpty(t, sent) {
 			return
 		}

@@ -12,14 +12,14 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sys/unix"
 
-	"github.com/batonlock/baton/internal/queue"
 	"github.com/batonlock/baton/internal/test/testenv"
+	"github.com/batonlock/baton/store"
 )
 
 const (
 	// recovery is how long a fault may be felt after its end: a dead waiter delays
 	// the queue by 3 s, and one that finds its ticket gone holds back for the grace.
-	recovery = max(3*time.Second, queue.Grace+readTimeout)
+	recovery = max(3*time.Second, store.RecoveryPause+readTimeout)
 	// deafness is how long a silent subscription may go unnoticed.
 	deafness = 2 * time.Second
 )

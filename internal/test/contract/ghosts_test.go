@@ -83,10 +83,10 @@ func TestResentCallsCountPermitsOnce(t *testing.T) {
 
 func TestResentCallsCountAReentryOnce(t *testing.T) {
 	sample.run(t, func(_ *testing.T, w *world) {
-		owner := []client.Option{client.WithOwner("job1"), client.WithReentry(2)}
-		outer, n := w.node(owner...).hold(w.own), w.faulty(owner...)
+		owner := []client.LockOption{client.WithOwner("job1"), client.WithReentry(2)}
+		outer, n := w.node().hold(w.own, owner...), w.faulty()
 		var inner *client.Lease
-		n.losingReply(w.acquiring(), func() { inner = n.hold(w.own) })
+		n.losingReply(w.acquiring(), func() { inner = n.hold(w.own, owner...) })
 		n.losingReply(w.releasing(), func() { w.unlock(inner) })
 		w.tickets(key, 1, 0)
 		w.unlock(outer)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/engine"
 )
 
 // only is the mutex on name.
@@ -32,7 +33,7 @@ func TestSeveralNamesHaveOneLeaseAndAFenceEach(t *testing.T) {
 			assert.Equal(t, w.holder(name).Fence, l.FenceOf(name))
 		}
 		assert.Greater(t, l.FenceOf("order:2"), earlier.Fence())
-		assert.Equal(t, l.FenceOf("order:1"), l.Fence())
+		assert.Equal(t, max(l.FenceOf("order:1"), l.FenceOf("order:2"), l.FenceOf("order:3")), l.Fence())
 		assert.Zero(t, l.FenceOf("order:4"))
 		w.unlock(l)
 		assert.Empty(t, w.list(nil))
@@ -166,7 +167,7 @@ func TestANameLostDuringTheWaitIsTakenAgain(t *testing.T) {
 		b := other.hold(only("b"))
 		next := w.node().queue(all("a", "b"), short)
 		w.awaitTickets("a", 1, 0)
-		a := other.hold(claiming(client.Claim{Name: "a", Force: true}))
+		a := other.hold(claiming(engine.Claim{Name: "a", Force: true}))
 		w.awaitTickets("a", 1, 1)
 		w.unlock(b)
 		w.stillWaiting(next)
@@ -178,9 +179,9 @@ func TestEachClaimIsTakenInItsOwnWay(t *testing.T) {
 	stores.run(t, func(t *testing.T, w *world) {
 		n, other := w.node(), w.node()
 		n.hold(claiming(
-			client.Claim{Name: "x", Content: "mine"},
-			client.Claim{Name: "r", Mode: client.Read},
-			client.Claim{Name: "p", Mode: client.Permits, Permits: 2, Size: 3},
+			engine.Claim{Name: "x", Content: "mine"},
+			engine.Claim{Name: "r", Mode: engine.Read},
+			engine.Claim{Name: "p", Mode: engine.Permits, Permits: 2, Size: 3},
 		), client.WithContent("default"))
 		other.busy(only("x"))
 		other.take(way(read).at("r"))
@@ -188,14 +189,14 @@ func TestEachClaimIsTakenInItsOwnWay(t *testing.T) {
 		other.take(permits(1, 3).at("p"))
 		assert.Equal(t, "mine", w.holder("x").Content)
 
-		other.refused(client.ErrBusy, claiming(client.Claim{Name: "free"}, client.Claim{Name: "x", NoWait: true}))
+		other.refused(client.ErrBusy, claiming(engine.Claim{Name: "free"}, engine.Claim{Name: "x", NoWait: true}))
 		w.tickets("free", 0, 0)
 	})
 }
 
 func TestAVacantClaimKeepsANameUnheldAndNeverWaits(t *testing.T) {
 	stores.run(t, func(_ *testing.T, w *world) {
-		a, b, vacant := w.node(), w.node(), claiming(client.Claim{Name: key, Mode: client.Vacant})
+		a, b, vacant := w.node(), w.node(), claiming(engine.Claim{Name: key, Mode: engine.Vacant})
 		holder := a.hold(read)
 		b.refused(client.ErrBusy, vacant)
 		w.unlock(holder)
@@ -212,7 +213,7 @@ func TestAForcedClaimTakesTheLockAheadOfItsWaiters(t *testing.T) {
 	sample.run(t, func(t *testing.T, w *world) {
 		holder := w.node().hold(w.own, short)
 		next := w.node().queue(w.rival)
-		forced := w.node().hold(claiming(client.Claim{Name: key, Force: true}))
+		forced := w.node().hold(claiming(engine.Claim{Name: key, Force: true}))
 		assert.Greater(t, forced.Fence(), holder.Fence())
 		assert.ErrorIs(t, w.ended(holder), client.ErrLost)
 		w.stillWaiting(next)
@@ -223,20 +224,21 @@ func TestAForcedClaimTakesTheLockAheadOfItsWaiters(t *testing.T) {
 func TestNothingIsForcedUnlessEveryOtherClaimSucceeds(t *testing.T) {
 	stores.run(t, func(t *testing.T, w *world) {
 		holder := w.node().hold(all("a", "z"))
-		w.node().refused(client.ErrBusy, claiming(client.Claim{Name: "a", Force: true}, client.Claim{Name: "z", NoWait: true}))
+		w.node().refused(client.ErrBusy, claiming(engine.Claim{Name: "a", Force: true}, engine.Claim{Name: "z", NoWait: true}))
 		assert.NoError(t, holder.Renew(w.context()))
 	})
 }
 
 func TestAClaimIsKeptOnlyAfterKeep(t *testing.T) {
 	stores.run(t, func(t *testing.T, w *world) {
-		n, timed := w.node(), claiming(client.Claim{Name: key, Keep: period}, client.Claim{Name: "plain"})
+		claims := []engine.Claim{{Name: key, Keep: period}, {Name: "plain"}}
+		n, timed := w.node(), claiming(claims...)
 		w.unlock(n.hold(timed))
 		w.free()
 
 		l := n.hold(timed)
 		kept := time.Now()
-		l.Keep()
+		(*engine.Lease)(l).Keep(claims)
 		w.unlock(l)
 		assert.ErrorIs(t, l.Context().Err(), context.Canceled)
 		w.tickets("plain", 0, 0)

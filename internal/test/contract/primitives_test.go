@@ -5,6 +5,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/engine"
 	"github.com/batonlock/baton/rwlock"
 	"github.com/batonlock/baton/semaphore"
 )
@@ -75,9 +76,10 @@ func all(names ...string) way {
 }
 
 // claiming makes claims, whatever name it is given.
-func claiming(claims ...client.Claim) way {
+func claiming(claims ...engine.Claim) way {
 	return func(ctx context.Context, c *client.Client, _ string, _ bool, opts ...client.LockOption) (*client.Lease, error) {
-		return c.Acquire(ctx, claims, opts...)
+		l, err := engine.Acquire(ctx, (*engine.Engine)(c), claims, opts, engine.ForLease)
+		return (*client.Lease)(l), err
 	}
 }
 

@@ -127,9 +127,9 @@ func TestAnUnlockByTheOwnerElsewhereTellsTheFirstHolder(t *testing.T) {
 
 func TestOwnersNestAcrossProcessesUpToTheDepth(t *testing.T) {
 	sample.run(t, func(_ *testing.T, w *world) {
-		opts := []client.Option{client.WithOwner("job1"), client.WithReentry(2)}
-		outer, inner := w.node(opts...).hold(w.own), w.node(opts...).hold(w.own)
-		w.node(opts...).refused(client.ErrReentry, w.own)
+		opts := []client.LockOption{client.WithOwner("job1"), client.WithReentry(2)}
+		outer, inner := w.node().hold(w.own, opts...), w.node().hold(w.own, opts...)
+		w.node().refused(client.ErrReentry, w.own, opts...)
 		next := w.node().queue(w.rival)
 		w.unlock(outer)
 		w.stillWaiting(next)

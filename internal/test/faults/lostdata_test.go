@@ -10,14 +10,15 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/fence"
-	"github.com/batonlock/baton/internal/queue"
+	"github.com/batonlock/baton/internal/engine"
 	"github.com/batonlock/baton/internal/test/testenv"
+	"github.com/batonlock/baton/store"
 )
 
 // toldFirst checks what must follow when the server lost the line at since.
 func (l *line) toldFirst(since time.Time) {
 	l.t.Helper()
-	assert.GreaterOrEqual(l.t, l.served()[0].at.Sub(since), queue.Grace)
+	assert.GreaterOrEqual(l.t, l.served()[0].at.Sub(since), store.RecoveryPause)
 	assert.ErrorIs(l.t, context.Cause(l.lease.Context()), client.ErrLost)
 	assert.ErrorIs(l.t, l.lease.Unlock(l.t.Context()), client.ErrNotHeld)
 }
@@ -105,7 +106,7 @@ func TestFencesRiseAfterTheClockStepsBack(t *testing.T) {
 	require.NoError(t, server.Client().Set(t.Context(), "baton:v1:{000}fence", mark, 0).Err())
 
 	l := newLine(t, "a", singleServers(server).connect)
-	assert.Greater(t, l.lease.Fence()>>queue.TurnBits, mark)
+	assert.Greater(t, l.lease.Fence()>>engine.TurnBits, mark)
 	l.unlock()
 	turns := l.served()
 

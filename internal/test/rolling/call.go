@@ -32,7 +32,7 @@ type call struct {
 func (c call) acquire(ctx context.Context, locks *client.Client) (*client.Lease, error) {
 	claims := make([]client.Claim, len(c.Names))
 	for i, name := range c.Names {
-		claims[i] = client.Claim{Name: name, Mode: c.Mode, NoWait: c.Try, Force: c.Force, Keep: c.Keep}
+		claims[i] = client.Claim{Name: name, Mode: c.Mode, NoWait: c.Try}
 		if c.Mode == client.Permits {
 			claims[i].Permits = c.Permits
 			claims[i].Size = size

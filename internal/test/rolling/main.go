@@ -147,7 +147,6 @@ func use(ctx context.Context, lease *client.Lease, do string) error {
 	case "upgrade":
 		return lease.Upgrade(ctx)
 	case "keep":
-		lease.Keep()
 		return lease.Unlock(ctx)
 	case "await the end":
 		<-lease.Context().Done()

@@ -1,4 +1,4 @@
-package queue_test
+package engine_test
 
 // These tests reach corners of the ticket protocol through a real client. The
 // promises themselves are tested in internal/test/contract.
@@ -188,7 +188,7 @@ func TestRidersUseIdlePermitsAheadOfALaterLargeRequest(t *testing.T) {
 }
 
 func TestJointCallYieldsToACallerThatNestsInOrder(t *testing.T) {
-	_, a, b, _ := start(t, client.WithJointQueue())
+	_, a, b, _ := start(t)
 	ctx := t.Context()
 	outer := a.must(a.Lock(ctx, "a"))
 	all := b.queue(func() (*client.Lease, error) { return b.LockAll(ctx, []string{"a", "b"}) })
@@ -221,7 +221,7 @@ func TestRefusedSubscriptionDoesNotKeepHoldersAsking(t *testing.T) {
 
 func TestJointCallsTakeTurnsOnSharedTickets(t *testing.T) {
 	const callers = 30
-	_, a, b, _ := start(t, client.WithJointQueue())
+	_, a, b, _ := start(t)
 	ctx := t.Context()
 	held := b.must(b.Lock(ctx, "a"))
 	fences := make(chan int64, callers)
@@ -263,7 +263,7 @@ func TestJointCallsExcludeEachOtherAndFinish(t *testing.T) {
 			n, random := []node{a, b}[seed%2], rand.New(rand.NewPCG(seed, 0))
 			for range 100 {
 				ids := random.Perm(len(inside))[:2+random.IntN(2)]
-				l, err := n.LockAll(ctx, client.Names("k", ids...), client.WithJointQueue())
+				l, err := n.LockAll(ctx, client.Names("k", ids...))
 				if !assert.NoError(t, err) {
 					return
 				}
@@ -279,6 +279,4 @@ func TestJointCallsExcludeEachOtherAndFinish(t *testing.T) {
 		})
 	}
 	workers.Wait()
-	_, err := a.LockAll(ctx, client.Names("k", rand.Perm(65)...), client.WithJointQueue())
-	require.ErrorIs(t, err, client.ErrInvalid)
 }

@@ -1,0 +1,152 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/batonlock/baton/store"
+)
+
+const (
+	// Notices and the server's own sweep wake a waiter. As a safety net each line also
+	// asks every checkEvery, but only maxChecks of them in one heartbeat, so that
+	// sleeping waiters cost the server no more when there are more of them.
+	checkEvery = 2 * time.Second
+	maxChecks  = 16
+	// maxNotes bounds the notes that go out in one heartbeat.
+	maxNotes = 4096
+	// maxBeats bounds a group's unanswered Beats.
+	maxBeats = 2
+)
+
+// heart does the client's upkeep every store.Heartbeat, while it has any ticket.
+type heart struct {
+	next   wakeup
+	groups map[int]*group
+	// waitingLines is how many lines had a queued ticket at the last heartbeat.
+	waitingLines int
+}
+
+// group is the names that share Beats and pauses on the server.
+type group struct {
+	// name is one of them, and highest the highest number that a ticket here holds.
+	name    string
+	highest int64
+	// beats counts those that are unanswered.
+	beats int
+	// epoch is the last that a Beat returned, and stale says that it has changed since
+	// the tickets were last checked.
+	epoch int64
+	stale bool
+	// restoreBy, unless zero, is when a holder that the server has not confirmed is lost.
+	restoreBy time.Time
+}
+
+// pulse is the Engine as its heart's alarm sees it.
+type pulse Engine
+
+func (e *Engine) startHeart(now time.Time) {
+	if !e.heart.next.set() {
+		e.heart.next.by(e, (*pulse)(e), now.Add(store.Heartbeat))
+	}
+}
+
+func (e *Engine) beatNow(now time.Time) {
+	if len(e.tickets) > 0 {
+		e.heart.next.by(e, (*pulse)(e), now)
+	}
+}
+
+func (e *Engine) groupOfName(name string) *group {
+	number := e.session.Group(name)
+	g := e.heart.groups[number]
+	if g == nil {
+		g = new(group)
+		e.heart.groups[number] = g
+	}
+	return g
+}
+
+// Ring is one heartbeat.
+func (p *pulse) Ring(now time.Time) {
+	e := (*Engine)(p)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.heart.next.rang()
+	if len(e.tickets) == 0 || e.phase == closed {
+		return
+	}
+	e.startHeart(now)
+	round := upkeep{engine: e, active: map[*group]struct{}{}}
+	e.eachTicket(round.visit)
+	e.heart.waitingLines = round.waitingLines
+	for g := range round.active {
+		if g.beats < maxBeats {
+			g.beats++
+			e.outbox = append(e.outbox, &message{group: g, Op: store.Op{Kind: store.Beat, Name: g.name, Known: g.highest}})
+		}
+	}
+}
+
+// upkeep is one heartbeat's pass over the tickets.
+type upkeep struct {
+	engine                      *Engine
+	active                      map[*group]struct{}
+	waitingLines, checks, notes int
+}
+
+func (u *upkeep) visit(t *ticket, now time.Time) {
+	if t.state >= leaving || !t.sent {
+		return
+	}
+	line := t.party.line
+	g := u.engine.groupOfName(line.name)
+	if _, seen := u.active[g]; !seen {
+		u.active[g] = struct{}{}
+		g.name = line.name
+		g.highest = 0
+	}
+	if t.doubted.IsZero() {
+		g.highest = max(g.highest, t.number)
+	}
+	if t.state == sending {
+		return
+	}
+	if t == line.first() {
+		u.checkLine(line, now)
+	}
+	if t.unanswered > 0 || t.shaky {
+		return
+	}
+	switch {
+	case t.needsNote(now) && u.notes < maxNotes:
+		u.notes++
+		t.describe(now)
+	case t.party.idle() && t.valid.Sub(now) < t.party.ttl/4*3:
+		t.ask(now) // so that the next caller finds enough of its TTL
+	}
+}
+
+func (u *upkeep) checkLine(line *line, now time.Time) {
+	u.waitingLines++
+	switch first := line.first(); {
+	case !u.engine.link.up:
+		line.poll.by(u.engine, line, now.Add(store.Heartbeat))
+	case now.Sub(later(line.checked, first.since)) < checkEvery:
+	case line.checked.IsZero():
+		line.check(now) // once for each wait, so it is not rationed
+	case u.checks < maxChecks:
+		u.checks++
+		line.check(now)
+	}
+}
+
+// beaten applies the reply to a Beat.
+func (e *Engine) beaten(m *message, sent, now time.Time) {
+	m.group.beats--
+	if m.Err != nil {
+		e.heart.next.backOff(e, (*pulse)(e))
+		return
+	}
+	e.heart.next.tries = 0
+	e.noteEpoch(m.group, &m.Reply, sent, now)
+}

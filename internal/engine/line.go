@@ -1,0 +1,256 @@
+package engine
+
+import (
+	"container/heap"
+	"time"
+
+	"github.com/batonlock/baton/store"
+)
+
+// line is this client's parties on one name, oldest first. Only its first queued
+// ticket asks the server, so a line costs the same however many callers wait.
+type line struct {
+	engine     *Engine
+	name       string
+	head, tail *party
+	// waiting and seated count its holds, and pending its tickets that are not yet granted.
+	waiting, seated, pending int
+	// pauseEnd is when the last pause that the server told it of ends.
+	pauseEnd time.Time
+	// lasting says that it has seen a heartbeat.
+	lasting bool
+	// crowd is nil until a caller has had to wait.
+	*crowd
+}
+
+// crowd is the part of a line that only waiters need.
+type crowd struct {
+	queued queuedTickets
+	// backlog is the parties that wait here for one of the store's places.
+	backlog []*party
+	poll    wakeup
+	// checked is when a ticket last asked, and swept when they all did.
+	checked, swept time.Time
+	// counted is the ticket whose note has the line's latest count of callers, and
+	// extra that count. See note.Extra.
+	counted *ticket
+	extra   int
+	// everExtra says that some note may have a count that is not 0.
+	everExtra bool
+}
+
+func (l *line) gather() *crowd {
+	if l.crowd == nil {
+		l.crowd = new(crowd)
+	}
+	return l.crowd
+}
+
+// parties may be ranged over while the current party leaves.
+func (l *line) parties(yield func(*party) bool) {
+	for p := l.head; p != nil; {
+		next := p.next
+		if !yield(p) {
+			return
+		}
+		p = next
+	}
+}
+
+func (e *Engine) addToLine(name string, p *party) {
+	l := e.lines[name]
+	if l == nil {
+		l = &line{engine: e, name: name, head: p}
+		e.lines[name] = l
+	} else {
+		l.tail.next = p
+	}
+	p.line = l
+	p.prev = l.tail
+	l.tail = p
+}
+
+func (l *line) remove(p *party) {
+	if p.prev == nil {
+		l.head = p.next
+	} else {
+		p.prev.next = p.next
+	}
+	if p.next == nil {
+		l.tail = p.prev
+	} else {
+		p.next.prev = p.prev
+	}
+	p.prev, p.next = nil, nil
+	if l.head == nil {
+		delete(l.engine.lines, l.name)
+	}
+}
+
+// first returns the queued ticket that is next in turn, or nil.
+func (l *line) first() *ticket {
+	if l.crowd == nil || len(l.queued) == 0 {
+		return nil
+	}
+	return l.queued[0]
+}
+
+func (l *line) enqueue(t *ticket) {
+	heap.Push(&l.gather().queued, t)
+	if len(l.queued) == 1 {
+		l.checked = time.Time{}
+		l.engine.session.Watch(l.name)
+	}
+}
+
+func (l *line) dequeue(t *ticket) {
+	e := l.engine
+	wasFirst := t.place == 0
+	heap.Remove(&l.queued, int(t.place))
+	if wasFirst {
+		l.poll.tries = 0
+	}
+	switch {
+	case len(l.queued) == 0:
+		e.session.Unwatch(l.name)
+		l.poll.clear(e)
+	case wasFirst && !e.link.up:
+		l.poll.backOff(e, l)
+	}
+}
+
+// Ring asks where the first ticket stands.
+func (l *line) Ring(now time.Time) {
+	l.engine.mu.Lock()
+	defer l.engine.mu.Unlock()
+	l.poll.rang()
+	l.check(now)
+}
+
+// check has the first ticket ask. That also makes the server apply its rule.
+func (l *line) check(now time.Time) {
+	if t := l.first(); t != nil {
+		l.checked = now
+		t.ask(now)
+	}
+}
+
+// checkNext follows a grant that no notice told of: there may be more of them.
+func (l *line) checkNext(now time.Time) {
+	const few = 3
+	if l.crowd == nil {
+		return
+	}
+	for _, t := range l.queued[:min(few, len(l.queued))] {
+		if t.unanswered == 0 {
+			t.ask(now)
+		}
+	}
+}
+
+// checkAll follows the loss of a queued ticket: the others have likely gone with it.
+func (l *line) checkAll(now time.Time) {
+	if l.crowd == nil {
+		return
+	}
+	if now.Sub(l.swept) < store.WaitTTL {
+		l.checkNext(now)
+		return
+	}
+	l.swept = now
+	for _, t := range l.queued {
+		if t.unanswered == 0 {
+			t.ask(now)
+		}
+	}
+}
+
+// planCheck sets the next check after a reply that says the line still waits.
+func (l *line) planCheck(reply *store.Reply, sent time.Time) {
+	e := l.engine
+	if reply.Wake > 0 {
+		l.poll.by(e, l, sent.Add(reply.Wake+time.Millisecond))
+	}
+	if reply.Pause > 0 {
+		l.poll.by(e, l, time.Now().Add(reply.Pause+time.Millisecond))
+	}
+	switch {
+	case e.link.up:
+	case reply.Far:
+		l.poll.by(e, l, sent.Add(store.Heartbeat))
+	default:
+		l.poll.backOff(e, l)
+	}
+}
+
+// full reports whether p must wait for one of the store's places. There are enough
+// that the line keeps a ticket ahead of later callers while the next are on their way.
+func (l *line) full(p *party) bool {
+	places := l.engine.places
+	if places == 0 || p.kind != store.Acquire || p.together() || p.Owner != "" || p.ticketed {
+		return false
+	}
+	return l.pending >= places+p.Size/p.Weight || l.crowd != nil && len(l.backlog) > 0 && l.backlog[0] != p
+}
+
+// holdBack puts p in the backlog.
+func (l *line) holdBack(p *party) {
+	if p.heldBack {
+		return
+	}
+	p.heldBack = true
+	l.gather()
+	l.backlog = append(l.backlog, p)
+	if len(l.queued) > 0 {
+		p.queue(blocker{trace: l.queued[0].party.behind.trace, ahead: l.waiting})
+	}
+}
+
+// fillPlaces issues tickets to the backlog while there are places.
+func (l *line) fillPlaces(now time.Time) {
+	for l.crowd != nil && len(l.backlog) > 0 {
+		p := l.backlog[0]
+		if !p.done && l.full(p) {
+			return
+		}
+		if !p.done {
+			if p.rank == 0 {
+				p.rank = l.engine.serverTime(l.name, p.since, now)
+			}
+			p.issue(now)
+		}
+		l.backlog[0] = nil
+		l.backlog = l.backlog[1:]
+	}
+}
+
+// queuedTickets is a heap, in the order in which the server will grant them.
+type queuedTickets []*ticket
+
+func (q queuedTickets) Len() int { return len(q) }
+
+func (q queuedTickets) Less(i, j int) bool {
+	if a, b := q[i].party.rank, q[j].party.rank; a != b {
+		return a < b
+	}
+	return q[i].id[store.ClientLen+2:] < q[j].id[store.ClientLen+2:]
+}
+
+func (q queuedTickets) Swap(i, j int) {
+	q[i], q[j] = q[j], q[i]
+	q[i].place, q[j].place = int32(i), int32(j)
+}
+
+func (q *queuedTickets) Push(x any) {
+	t := x.(*ticket)
+	t.place = int32(len(*q))
+	*q = append(*q, t)
+}
+
+func (q *queuedTickets) Pop() any {
+	last := len(*q) - 1
+	t := (*q)[last]
+	(*q)[last] = nil
+	*q = (*q)[:last]
+	return t
+}
