@@ -8,6 +8,9 @@ package notify
 
 import (
 	"context"
+	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,7 +29,12 @@ const (
 	tick = 100 * time.Millisecond
 	// deniedRetry is how long to wait before trying channels that an ACL denied.
 	deniedRetry = 30 * time.Second
+	// sweepLimit is the most channels that are looked at under one hold of the mutex.
+	sweepLimit = 1000
 )
+
+// ErrRefused is in the error of a [Config.Probe] that the server would not publish.
+var ErrRefused = errors.New("the server refuses to publish")
 
 // Config describes a Subscription. Its functions must not block, and may call
 // Add and Remove.
@@ -38,6 +46,15 @@ type Config struct {
 	Also []string
 	// Backoff paces reconnection, which never gives up.
 	Backoff func() backoff.BackOff
+	// Sharded subscribes to the added channels with SSUBSCRIBE too, where the
+	// server allows it. The client must then be that of one node.
+	Sharded bool
+	// Probe, if set, replaces the PUBLISH to Inbox, and may block. It has the server
+	// send an empty message on any of the channels, and returns how many got it.
+	Probe func(context.Context) (listeners int64, err error)
+	// Ping sends a PING on the subscription with each probe, and takes its answer
+	// for the message. Probe then only has to show that the server answers.
+	Ping bool
 
 	OnMessage func(channel, payload string)
 	// OnConfirm reports that an added channel is subscribed, for the first time or again.
@@ -45,6 +62,9 @@ type Config struct {
 	// OnLink reports each new connection (nil), and the failure of each. Attempts
 	// that never get that far are reported once, not each time.
 	OnLink func(err error)
+	// OnMisplaced, if set, reports that the node does not serve the slot of an added
+	// channel. The channel is tried again until it is removed.
+	OnMisplaced func()
 	// Active reports whether anything depends on the subscription. While nothing
 	// does, it neither probes nor reconnects.
 	Active func() bool
@@ -58,15 +78,24 @@ type Subscription struct {
 	done chan struct{}
 	// kick wakes the goroutine when added has grown.
 	kick chan struct{}
-	// heard counts the messages delivered.
-	heard atomic.Int64
+	// suspect asks for a probe at the next tick.
+	suspect atomic.Bool
 	// down says that a failure was reported, and no connection has worked since.
 	down atomic.Bool
 
-	mu sync.Mutex
-	// channels maps each channel to when it was removed; zero while it is wanted.
-	channels map[string]time.Time
+	mu       sync.Mutex
+	channels map[string]usage
 	added    []string // not yet sent on this connection
+	// lingering lists the channels that were removed, and may have been added again.
+	lingering []string
+	// hangUp ends the present connection.
+	hangUp context.CancelCauseFunc
+}
+
+// usage is the state of an added channel.
+type usage struct {
+	removed time.Time // zero while it is wanted
+	listed  bool      // in lingering
 }
 
 // New starts a subscription without waiting for the server.
@@ -74,7 +103,10 @@ func New(rdb redis.UniversalClient, cfg Config) *Subscription {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Subscription{
 		rdb: rdb, cfg: cfg, stop: stop, done: make(chan struct{}), kick: make(chan struct{}, 1),
-		channels: map[string]time.Time{},
+		channels: map[string]usage{},
+	}
+	if cfg.Probe == nil {
+		s.cfg.Probe = func(ctx context.Context) (int64, error) { return rdb.Publish(ctx, cfg.Inbox, "").Result() }
 	}
 	go s.run(ctx)
 	return s
@@ -85,22 +117,41 @@ func New(rdb redis.UniversalClient, cfg Config) *Subscription {
 func (s *Subscription) Add(channel string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, known := s.channels[channel]; !known {
+	u, known := s.channels[channel]
+	if !known {
 		s.added = append(s.added, channel)
 		select {
 		case s.kick <- struct{}{}:
 		default:
 		}
 	}
-	s.channels[channel] = time.Time{}
+	s.channels[channel] = usage{listed: u.listed}
 }
 
 // Remove unsubscribes from channel unless it is added again soon.
 func (s *Subscription) Remove(channel string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, known := s.channels[channel]; known {
-		s.channels[channel] = time.Now()
+	u, known := s.channels[channel]
+	if !known {
+		return
+	}
+	if !u.listed {
+		s.lingering = append(s.lingering, channel)
+	}
+	s.channels[channel] = usage{removed: time.Now(), listed: true}
+}
+
+// Check has the connection probed at once, without blocking. A server that does
+// not answer the probe may only be stalled, so the connection is then kept.
+func (s *Subscription) Check() { s.suspect.Store(true) }
+
+// Reconnect replaces the connection, without blocking. It counts as a failure.
+func (s *Subscription) Reconnect() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.hangUp != nil {
+		s.hangUp(errors.New("the subscription's server was replaced"))
 	}
 }
 
@@ -133,14 +184,25 @@ func (s *Subscription) run(ctx context.Context) {
 		if pause == backoff.Stop {
 			pause = quiet
 		}
-		for idle := true; idle; idle, pause = !s.cfg.Active(), tick {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(pause):
-				s.expire()
-			}
+		if !s.rest(ctx, pause) {
+			return
 		}
+	}
+}
+
+// rest waits for pause, and then until the subscription is needed or closed.
+func (s *Subscription) rest(ctx context.Context, pause time.Duration) (needed bool) {
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(pause):
+		}
+		s.expire()
+		if s.cfg.Active() {
+			return true
+		}
+		pause = tick
 	}
 }
 
@@ -149,25 +211,53 @@ func (s *Subscription) pending(all bool) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	added := s.added
-	if s.added = nil; all {
-		added = added[:0]
-		for channel := range s.channels {
-			added = append(added, channel)
-		}
+	s.added = nil
+	if all {
+		return slices.AppendSeq(added[:0], maps.Keys(s.channels))
 	}
 	return added
 }
 
-// expire forgets the channels that have lingered long enough, and returns them.
-func (s *Subscription) expire() (expired []string) {
+// stillWanted returns those of channels that are wanted. It forgets the others,
+// which are not subscribed and so have no reason to linger.
+func (s *Subscription) stillWanted(channels []string) (wanted, forgotten []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := time.Now()
-	for channel, removed := range s.channels {
-		if !removed.IsZero() && now.Sub(removed) > linger {
+	for _, channel := range channels {
+		if u, known := s.channels[channel]; known && u.removed.IsZero() {
+			wanted = append(wanted, channel)
+		} else if known {
 			delete(s.channels, channel)
-			expired = append(expired, channel)
+			forgotten = append(forgotten, channel)
 		}
+	}
+	return wanted, forgotten
+}
+
+// expire forgets the channels that have lingered long enough, and returns them.
+// It looks only at removed channels, and at few under each hold of the mutex.
+func (s *Subscription) expire() (expired []string) {
+	s.mu.Lock()
+	removed := s.lingering
+	s.lingering = nil
+	s.mu.Unlock()
+
+	now := time.Now()
+	for some := range slices.Chunk(removed, sweepLimit) {
+		s.mu.Lock()
+		for _, channel := range some {
+			switch u, known := s.channels[channel]; {
+			case !known:
+			case u.removed.IsZero():
+				s.channels[channel] = usage{}
+			case now.Sub(u.removed) > linger:
+				delete(s.channels, channel)
+				expired = append(expired, channel)
+			default:
+				s.lingering = append(s.lingering, channel)
+			}
+		}
+		s.mu.Unlock()
 	}
 	return expired
 }

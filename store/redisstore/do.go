@@ -1,19 +1,28 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
+	"strings"
+	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/batonlock/baton/store"
 )
 
-// maxOps is the most operations in one script call, which keeps each call to
-// about a millisecond of the server's time.
-const maxOps = 128
+const (
+	// maxOps is the most operations in one script call, which keeps each call to
+	// about a millisecond of the server's time.
+	maxOps = 128
+	// opWork is the time that each operation adds to its request's deadline.
+	opWork = 200 * time.Microsecond
+)
 
 // call is one run of the script.
 type call struct {
@@ -22,55 +31,48 @@ type call struct {
 	tag int // of the fence mark; noMark for none
 	// withSource sends the script's text in place of its hash.
 	withSource bool
-	// again says that it has failed, and goes under the driver's retry policy.
-	again bool
-	// unconfirmed is why what it holds does not count: the replicas may lack it.
-	unconfirmed error
+
+	// node is where it is sent. asking says that a node which is giving its slot
+	// away named that one, for one attempt.
+	node   *node
+	asking bool
+	// late says that an attempt timed out, so the next gets longer.
+	late bool
+	// err is why the last attempt failed as a whole.
+	err error
 }
 
 const noMark = -1
 
-// NoRetry keeps go-redis from resending a first attempt unseen: a release that
-// finds its ticket gone must know whether it may have run before.
-func (c *call) NoRetry() bool { return !c.again }
-
 // exchange sends ops to their servers, and fills in each Reply or Err.
 func (s *session) exchange(ctx context.Context, ops []*store.Op) {
-	calls := s.send(ctx, s.plan(ctx, ops))
-	if len(calls) == 0 {
-		return
-	}
-	var unknown, failed, singles []*call
-	for _, c := range calls {
-		if c.withSource = true; redis.HasErrorPrefix(c.Err(), "NOSCRIPT") {
-			unknown = append(unknown, c)
-		} else {
-			failed = append(failed, c)
+	var calls []*call
+	_ = s.persist(ctx, func() error { // each op has its own error
+		if err := s.ready(ctx); err != nil {
+			failOps(ops, err)
+			return err
 		}
-	}
-	failed = append(failed, s.send(ctx, unknown)...)
-	for _, c := range failed {
-		c.again = true
-		for _, op := range c.ops {
-			op.Resent = true
+		if calls == nil {
+			calls = s.plan(ops)
 		}
-	}
-	if len(failed) > 0 && s.cluster != nil {
-		s.cluster.ReloadState(ctx) // go-redis could keep a dead primary for a minute
-	}
-	// A migrating slot refuses a call whose keys are on two servers, or do not all
-	// exist. One key alone always gets through, though without the mark.
-	for _, c := range s.send(ctx, failed) {
-		for i := 0; i < len(c.ops) && redis.HasErrorPrefix(c.Err(), "TRYAGAIN"); i++ {
-			singles = append(singles, &call{ops: c.ops[i : i+1], tag: noMark, withSource: true, again: true})
-		}
-	}
-	s.send(ctx, singles)
+		s.send(ctx, calls)
+		var err error
+		calls, err = s.sortOut(calls)
+		return err
+	})
 }
 
-// plan splits ops into script calls: on a cluster, one for each slot.
-func (s *session) plan(ctx context.Context, ops []*store.Op) (calls []*call) {
-	if s.cluster == nil {
+func failOps(ops []*store.Op, err error) {
+	for _, op := range ops {
+		op.Reply = store.Reply{Resent: op.Resent}
+		op.Err = err
+		op.Final = final(err)
+	}
+}
+
+// plan splits ops into script calls: where slots are enforced, one for each slot.
+func (s *session) plan(ops []*store.Op) (calls []*call) {
+	if !s.slotted() {
 		return appendCalls(nil, 0, ops)
 	}
 	byTag := map[int][]*store.Op{}
@@ -79,73 +81,204 @@ func (s *session) plan(ctx context.Context, ops []*store.Op) (calls []*call) {
 		byTag[tag] = append(byTag[tag], op)
 	}
 	for tag, ops := range byTag {
+		s.listenOn(tag)
 		calls = appendCalls(calls, tag, ops)
 	}
-	s.locate(ctx, calls)
 	return calls
 }
 
 func appendCalls(calls []*call, tag int, ops []*store.Op) []*call {
-	for ; len(ops) > 0; ops = ops[min(len(ops), maxOps):] {
-		calls = append(calls, &call{ops: ops[:min(len(ops), maxOps)], tag: tag})
+	for chunk := range slices.Chunk(ops, maxOps) {
+		calls = append(calls, &call{ops: chunk, tag: tag})
 	}
 	return calls
 }
 
-// locate keeps Shard in step with the driver's slot map: when one of the calls'
-// tags is not where it was, it looks them all up.
-func (s *session) locate(ctx context.Context, calls []*call) {
-	moved := func(tag int) bool {
-		primary, err := s.cluster.MasterForKey(ctx, tagText[tag])
-		return err == nil && s.shards[tag].Swap(&primary.Options().Addr) != &primary.Options().Addr
+// slot is the tag that decides where c goes.
+func (c *call) slot() int {
+	if c.tag == noMark {
+		return tagOf(c.ops[0].Name)
 	}
-	if slices.ContainsFunc(calls, func(c *call) bool { return moved(c.tag) }) {
-		for tag := range tags {
-			moved(tag)
+	return c.tag
+}
+
+// send makes one attempt at calls, with one round trip to each of their nodes.
+func (s *session) send(ctx context.Context, calls []*call) {
+	together := true
+	for _, c := range calls {
+		if !c.asking {
+			c.node = s.primaries[c.slot()].Load()
+		}
+		together = together && c.node == calls[0].node
+	}
+	if together && len(calls) > 0 {
+		s.sendTo(ctx, calls[0].node, calls)
+		return
+	}
+	byNode := map[*node][]*call{}
+	for _, c := range calls {
+		byNode[c.node] = append(byNode[c.node], c)
+	}
+	var wg sync.WaitGroup
+	for n, calls := range byNode {
+		wg.Go(func() { s.sendTo(ctx, n, calls) })
+	}
+	wg.Wait()
+}
+
+func (s *session) sendTo(ctx context.Context, n *node, calls []*call) {
+	if n == nil {
+		for _, c := range calls {
+			c.fail(errNoPrimary, false)
+		}
+		return
+	}
+	r := request{cmds: make([]redis.Cmder, 0, len(calls)+1)}
+	for _, c := range calls {
+		if c.asking {
+			r.cmds = append(r.cmds, redis.NewStatusCmd(ctx, "asking"))
+		}
+		c.Cmd = redis.NewCmd(ctx, s.args(c)...)
+		r.cmds = append(r.cmds, c.Cmd)
+		r.urgent = r.urgent || slices.ContainsFunc(c.ops, (*store.Op).Urgent)
+		r.work += time.Duration(len(c.ops)) * opWork
+	}
+	if calls[0].late {
+		r.work += minPatience
+	}
+	wait := s.addWait(ctx, &r, calls)
+
+	n.uses.Add(1)
+	sent, err := n.run(ctx, r)
+	for _, c := range calls {
+		c.asking = false
+		if err != nil {
+			c.fail(err, sent)
+		} else {
+			c.decode(s.unconfirmed(wait))
 		}
 	}
 }
 
-// send runs calls in one round trip, fills in their ops, and returns those that failed.
-func (s *session) send(ctx context.Context, calls []*call) []*call {
-	for _, c := range calls {
-		c.Cmd, c.unconfirmed = redis.NewCmd(ctx, s.args(c)...), nil
+// fail gives all of c's operations one error. ran says that they may have run.
+func (c *call) fail(err error, ran bool) {
+	c.err = err
+	c.late = c.late || ran && errors.Is(err, store.ErrUnanswered)
+	if ran {
+		c.resend()
 	}
-	// Each command carries its own error.
-	switch {
-	case s.cfg.Replicas > 0 && slices.ContainsFunc(calls, mayHold):
-		s.sendReplicated(ctx, calls)
-	case len(calls) == 1:
-		_ = s.rdb.Process(ctx, calls[0])
-	case len(calls) > 1:
-		_, _ = queue(ctx, s.rdb.Pipeline(), calls).Exec(ctx)
-	}
-	for _, c := range calls {
-		c.decode()
-	}
-	return slices.DeleteFunc(calls, func(c *call) bool { return c.Err() == nil })
+	failOps(c.ops, err)
 }
 
-func queue(ctx context.Context, pipe redis.Pipeliner, calls []*call) redis.Pipeliner {
-	for _, c := range calls {
-		_ = pipe.Process(ctx, c) // only queues
+func (c *call) resend() {
+	for _, op := range c.ops {
+		op.Resent = true
 	}
-	return pipe
 }
 
-func (c *call) decode() {
+// decode fills in c's operations. unconfirmed is why what they hold does not count.
+func (c *call) decode(unconfirmed error) {
 	replies, err := c.Slice()
-	if err != nil && redis.HasErrorPrefix(err, "CROSSSLOT") {
-		err = fmt.Errorf("the server is a cluster and needs a redis.ClusterClient: %w", err)
+	if codeOf(err) == "BUSY" {
+		err = fmt.Errorf("%w: %w", store.ErrUnanswered, err)
 	}
+	if err != nil {
+		c.fail(err, false)
+		return
+	}
+	// The script catches each operation's error. One that tells of the server
+	// casts doubt on the other replies too: a replica's view may be old.
+	for _, reply := range replies {
+		if err, failed := reply.(error); failed && codeOf(err) != "" {
+			c.fail(err, len(c.ops) > 1)
+			return
+		}
+	}
+	c.err = nil
 	for i, op := range c.ops {
-		if op.Err = err; err == nil {
-			decodeReply(op, at[any](replies, i))
-		}
+		op.Final = false
+		decodeReply(op, at[any](replies, i))
 		if op.Err == nil && op.Status == store.Held {
-			op.Err = c.unconfirmed
+			op.Err = unconfirmed
 		}
-		op.Final = op.Err != nil && (errors.Is(op.Err, redis.ErrClosed) || redis.IsAuthError(op.Err) ||
-			redis.IsPermissionError(op.Err) || redis.HasErrorPrefix(op.Err, "WRONGTYPE"))
+		op.Final = op.Err != nil && (op.Final || final(op.Err))
 	}
+}
+
+// sortOut acts on the calls' failures. It returns the calls that are worth
+// another attempt, and the error that should pace it.
+func (s *session) sortOut(calls []*call) (again []*call, pace error) {
+	var failedTags []int
+	for _, c := range calls {
+		switch {
+		case c.err != nil && passing(c.err):
+			next, err := s.remedy(c)
+			again = append(again, next...)
+			if len(next) > 0 && !errors.Is(pace, errAgain) {
+				pace = err
+			}
+			failedTags = append(failedTags, c.slot())
+		case c.err == nil && c.tag != noMark && slices.Contains(failedTags, c.tag):
+			// It has overtaken an earlier call, which may be about the same name.
+			c.resend()
+			again = append(again, c)
+		case codeOf(c.err) == "NOAUTH":
+			c.node.abandon()
+		}
+	}
+	return again, pace
+}
+
+// remedy acts on c's error, and returns the calls to send in its place. The error
+// is errAgain if there is no reason to wait.
+func (s *session) remedy(c *call) ([]*call, error) {
+	same := []*call{c}
+	switch code := codeOf(c.err); code {
+	case "NOSCRIPT":
+		c.withSource = true
+		return same, errAgain
+	case "MOVED", "ASK":
+		if s.driver.cluster == nil {
+			c.fail(fmt.Errorf("%w: %w", errCluster, c.err), false)
+			return nil, nil
+		}
+		c.node = s.nodeAt(redirection(c.err, c.node.addr))
+		c.asking = code == "ASK"
+		if !c.asking {
+			s.moved(c.slot(), c.node)
+		}
+		return same, errAgain
+	case "CROSSSLOT":
+		s.enforceSlots()
+		return s.plan(c.ops), errAgain
+	case "TRYAGAIN":
+		if c.tag == noMark {
+			return same, c.err
+		}
+		// A migrating slot refuses a call whose keys are on two servers, or do not all
+		// exist. One key alone always gets through, though without the mark.
+		var singles []*call
+		for op := range slices.Chunk(c.ops, 1) {
+			singles = append(singles, &call{ops: op, tag: noMark, withSource: c.withSource})
+		}
+		return singles, errAgain
+	case "READONLY", "MASTERDOWN":
+		c.node.leave()
+	case "CLUSTERDOWN":
+		s.checkMinority(c.node)
+	}
+	if !errors.Is(c.err, errStale) {
+		s.refresh(c.node)
+	}
+	return same, c.err
+}
+
+// redirection returns the address in a MOVED or ASK from the node at from. It
+// has no host if that is the same.
+func redirection(err error, from string) string {
+	text := err.Error()
+	addr := text[strings.LastIndexByte(text, ' ')+1:]
+	colon := strings.LastIndexByte(addr, ':') // an IPv6 host may come without brackets
+	same, _, _ := net.SplitHostPort(from)
+	return net.JoinHostPort(cmp.Or(strings.Trim(addr[:max(colon, 0)], "[]"), same), addr[colon+1:])
 }

@@ -82,9 +82,8 @@ func TestCluster(t *testing.T) {
 }
 
 func testConnections(t *testing.T, c *testenv.Cluster) {
-	// Batches for each primary, renewals, the driver's look at each node, and the subscriptions.
-	const subscriptions = 1 + 3
-	const most = 3*8 + 16 + 6 + subscriptions
+	const subscriptions = 3
+	const most = 3*24 + subscriptions
 	network := testenv.NewProxy(t)
 	holder, waiter := newUser(t, c.Client()), newUser(t, c.ClientVia(network))
 	for _, keys := range []int{10, 500} {

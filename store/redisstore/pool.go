@@ -1,0 +1,312 @@
+package redisstore
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// maxOrdinary is how many requests that are not urgent may be in flight to a
+	// node. The rest of maxConns is kept for those that are.
+	maxOrdinary = 8
+	maxConns    = 24
+	// maxIdle is how long any connection but the last stays open without use. The
+	// last is kept because a new one may not be had, as while the sentinels are down.
+	maxIdle = 5 * time.Second
+
+	// takeLimit is how long a request waits for a connection before it looks again
+	// at where it should go.
+	takeLimit = 500 * time.Millisecond
+	// A dial that has taken about redialAfter gets a rival, which may find another
+	// server. It goes on for up to dialLimit, since the link may only be slow.
+	redialAfter = 900 * time.Millisecond
+	dialLimit   = 10 * time.Second
+	// maxDialing bounds the dials that ignore their cancellation.
+	maxDialing = 8
+)
+
+// pool is a node's connections for commands. It grows by one at a time, so a
+// stalled server is not flooded, and never dials within a request's deadline.
+type pool struct {
+	open func(context.Context) (*conn, error)
+	// onRenewed reports the first new connection after a failure.
+	onRenewed func()
+	// ordinary has an element for each request in flight that is not urgent.
+	ordinary chan struct{}
+
+	mu      sync.Mutex
+	conns   map[*conn]struct{}
+	idle    []*conn   // the longest idle first
+	waiters []*waiter // the urgent ones first
+	dials   []*dial   // at most two: the oldest and the latest
+	dialing int       // goroutines, cancelled or not
+	// era rises at each failure. A connection of an earlier era is not used again.
+	era    int
+	failed bool
+	// closed says that no connection is kept idle.
+	closed bool
+}
+
+type waiter struct {
+	urgent bool
+	ready  chan struct{}
+	conn   *conn
+	err    error
+}
+
+type dial struct {
+	overdue time.Time
+	cancel  context.CancelFunc
+}
+
+// take returns a connection, which the caller must put, discard or retire. It
+// must call done too.
+func (p *pool) take(ctx context.Context, urgent bool) (*conn, error) {
+	if !urgent {
+		select {
+		case p.ordinary <- struct{}{}:
+		default:
+			if err := p.awaitRoom(ctx); err != nil {
+				return nil, err
+			}
+		}
+	}
+	c, w := p.takeIdle(urgent)
+	if c != nil {
+		return c, nil
+	}
+	c, err := p.await(ctx, w)
+	if err != nil {
+		p.done(urgent)
+	}
+	return c, err
+}
+
+func (p *pool) done(urgent bool) {
+	if !urgent {
+		<-p.ordinary
+	}
+}
+
+func (p *pool) awaitRoom(ctx context.Context) error {
+	select {
+	case p.ordinary <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(takeLimit):
+		return errNoConnection
+	}
+}
+
+// takeIdle returns an idle connection, or else a place in the queue for one.
+func (p *pool) takeIdle(urgent bool) (*conn, *waiter) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.idle) - 1; last >= 0 {
+		c := p.idle[last]
+		p.idle = slices.Delete(p.idle, last, last+1)
+		return c, nil
+	}
+	w := &waiter{urgent: urgent, ready: make(chan struct{})}
+	place := len(p.waiters)
+	for urgent && place > 0 && !p.waiters[place-1].urgent {
+		place--
+	}
+	p.waiters = slices.Insert(p.waiters, place, w)
+	p.grow()
+	return nil, w
+}
+
+func (p *pool) await(ctx context.Context, w *waiter) (*conn, error) {
+	err := errNoConnection
+	select {
+	case <-w.ready:
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-time.After(takeLimit):
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.Index(p.waiters, w); i >= 0 {
+		p.waiters = slices.Delete(p.waiters, i, i+1)
+		return nil, err
+	}
+	return w.conn, w.err
+}
+
+// grow starts a dial if a request waits and no dial is in good time.
+func (p *pool) grow() {
+	if len(p.waiters) == 0 || len(p.conns)+len(p.dials) >= maxConns || p.dialing >= maxDialing {
+		return
+	}
+	now := time.Now()
+	if len(p.dials) > 0 && now.Before(p.dials[len(p.dials)-1].overdue) {
+		return
+	}
+	if len(p.dials) == 2 {
+		p.dials[1].cancel()
+		p.dials = p.dials[:1]
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), dialLimit)
+	d := &dial{overdue: now.Add(redialAfter - rand.N(redialAfter/4)), cancel: cancel}
+	p.dials = append(p.dials, d)
+	p.dialing++
+	go func() {
+		defer cancel()
+		c, err := p.open(ctx)
+		if p.dialed(d, c, err) {
+			p.onRenewed()
+		}
+	}()
+}
+
+// dialed takes a dial's outcome, and reports whether it ends a failure.
+func (p *pool) dialed(d *dial, c *conn, err error) (renewed bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.dialing--
+	i := slices.Index(p.dials, d)
+	if i < 0 {
+		if c != nil {
+			go c.close()
+		}
+		return false
+	}
+	p.dials = slices.Delete(p.dials, i, i+1)
+	if err != nil {
+		// Otherwise the waiters get a connection that is now in use.
+		if !p.hasCurrent() {
+			p.wake(dialError(err))
+		}
+		return false
+	}
+	renewed = p.failed
+	p.failed = false
+	c.era = p.era
+	p.conns[c] = struct{}{}
+	p.offer(c)
+	p.grow()
+	return renewed
+}
+
+func (p *pool) hasCurrent() bool {
+	for c := range p.conns {
+		if c.era == p.era {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *pool) wake(err error) {
+	for _, w := range p.waiters {
+		w.err = err
+		close(w.ready)
+	}
+	p.waiters = nil
+}
+
+// put gives back a connection that works.
+func (p *pool) put(c *conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.offer(c)
+}
+
+func (p *pool) offer(c *conn) {
+	switch {
+	case c.era != p.era:
+		p.drop(c)
+		p.grow()
+	case len(p.waiters) > 0:
+		w := p.waiters[0]
+		p.waiters = slices.Delete(p.waiters, 0, 1)
+		w.conn = c
+		close(w.ready)
+	case p.closed:
+		p.drop(c)
+	default:
+		c.idleSince = time.Now()
+		p.idle = append(p.idle, c)
+	}
+}
+
+// drop closes c in the background, since closing TLS can block.
+func (p *pool) drop(c *conn) {
+	delete(p.conns, c)
+	go c.close()
+}
+
+// discard closes a connection whose end says nothing of the others.
+func (p *pool) discard(c *conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.failed = true
+	p.drop(c)
+	p.grow()
+}
+
+// retire closes c and, if it is of this era, begins the next. The connections
+// that are in use finish their requests.
+func (p *pool) retire(c *conn) (began bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.drop(c)
+	began = c.era == p.era
+	if began {
+		p.nextEra()
+	}
+	p.grow()
+	return began
+}
+
+// abandon closes every connection, and fails the requests that use or await one.
+func (p *pool) abandon() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.nextEra()
+	for c := range p.conns {
+		p.drop(c)
+	}
+	p.wake(errReplaced)
+}
+
+func (p *pool) nextEra() {
+	p.era++
+	p.failed = true
+	p.dropUnused()
+}
+
+func (p *pool) dropUnused() {
+	for _, c := range p.idle {
+		p.drop(c)
+	}
+	p.idle = nil
+	for _, d := range p.dials {
+		d.cancel()
+	}
+	p.dials = nil
+}
+
+// trim closes the connections that have been idle for too long.
+func (p *pool) trim() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.idle) > 1 && time.Since(p.idle[0].idleSince) > maxIdle {
+		p.drop(p.idle[0])
+		p.idle = slices.Delete(p.idle, 0, 1)
+	}
+}
+
+// close leaves the pool working, but with each connection closed after its use.
+func (p *pool) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	p.dropUnused()
+	p.grow()
+}
