@@ -51,8 +51,9 @@ func runChild(text string) {
 	if j.MinHold > 0 {
 		opts = append(opts, client.WithMinHold(j.MinHold))
 	}
+	var own []client.LockOption
 	if j.Owner != "" {
-		opts = append(opts, client.WithOwner(j.Owner))
+		own = append(own, client.WithOwner(j.Owner))
 	}
 	conn, err := j.Address.connect(nil)
 	if err != nil {
@@ -65,7 +66,7 @@ func runChild(text string) {
 	leases := make(chan *client.Lease)
 	for range max(j.Calls, 1) {
 		go func() {
-			l, err := f(context.Background(), c, key, false)
+			l, err := f(context.Background(), c, key, false, own...)
 			if err != nil {
 				log.Fatal(err)
 			}
