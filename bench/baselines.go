@@ -21,31 +21,29 @@ var (
 	//go:embed lua/release.lua
 	releaseLua string
 
-	errNotHeld = errors.New("the lock was not held at its release")
+	errNotHeld = errors.New("the lock was no longer held")
 )
 
 func openLuaBaseline(retry time.Duration) opener {
 	return func(w workload, server endpoint) (lockFunc, error) {
 		rdb := server.redis(w.Workers)
 		acquire, release := redis.NewScript(acquireLua), redis.NewScript(releaseLua)
-		return func(ctx context.Context, r request) (unlockFunc, error) {
-			keys, token := []string{r.names[0] + ":shared", r.names[0] + ":writer"}, rand.Text()
+		return func(ctx context.Context, r request, work workFunc) error {
+			keys := []string{r.names[0] + ":shared", r.names[0] + ":writer"}
+			token := rand.Text()
 			mode := "write"
 			if w.Permits > 0 {
 				mode = "permit"
 			} else if r.read {
 				mode = "read"
 			}
-			unlock := func(ctx context.Context) error {
-				held, err := release.Run(ctx, rdb, keys, token).Bool()
-				if err == nil && !held {
-					return errNotHeld
-				}
-				return err
-			}
-			return unlock, poll(retry, func() (bool, error) {
+			err := poll(retry, func() (bool, error) {
 				return acquire.Run(ctx, rdb, keys, token, defaultTTL.Milliseconds(), mode, w.Permits).Bool()
 			})
+			if err != nil {
+				return err
+			}
+			return errors.Join(work(ctx), released(release.Run(ctx, rdb, keys, token).Bool()))
 		}, nil
 	}
 }
@@ -76,20 +74,26 @@ func openSQLBaseline(retry time.Duration) opener {
 				return rows == 1, err
 			}
 		}
-		return func(ctx context.Context, r request) (unlockFunc, error) {
+		return func(ctx context.Context, r request, work workFunc) error {
 			token := rand.Text()
-			unlock := func(ctx context.Context) error {
-				held, err := change(ctx, "DELETE FROM plain_locks WHERE name = ? AND token = ?", r.names[0], token)
-				if err == nil && !held {
-					return errNotHeld
-				}
-				return err
-			}
-			return unlock, poll(retry, func() (bool, error) {
+			err := poll(retry, func() (bool, error) {
 				return change(ctx, "INSERT IGNORE INTO plain_locks VALUES (?, ?)", r.names[0], token)
 			})
+			if err != nil {
+				return err
+			}
+			const release = "DELETE FROM plain_locks WHERE name = ? AND token = ?"
+			return errors.Join(work(ctx), released(change(ctx, release, r.names[0], token)))
 		}, nil
 	}
+}
+
+// released turns the results of a release into one error.
+func released(held bool, err error) error {
+	if err == nil && !held {
+		return errNotHeld
+	}
+	return err
 }
 
 // poll repeats try until it succeeds or fails. The pauses average retry, with

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"math/rand/v2"
 
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
@@ -20,6 +22,9 @@ func openBaton(w workload, server endpoint) (lockFunc, error) {
 	if err != nil {
 		return nil, err
 	}
+	if w.Deadline > 0 {
+		return batonDo(c), nil
+	}
 	acquire := func(ctx context.Context, r request) (*client.Lease, error) {
 		switch {
 		case w.Permits > 0:
@@ -28,35 +33,51 @@ func openBaton(w workload, server endpoint) (lockFunc, error) {
 			return rwlock.New(c, r.names[0]).RLock(ctx)
 		case w.ReadShare > 0:
 			return rwlock.New(c, r.names[0]).Lock(ctx)
-		case w.Joint:
-			return c.LockAll(ctx, r.names, client.WithJointQueue())
-		case w.Pairs:
+		case len(r.names) > 1:
 			return c.LockAll(ctx, r.names)
 		}
 		return c.Lock(ctx, r.names[0])
 	}
-	return func(ctx context.Context, r request) (unlockFunc, error) {
+	nested := nest(batonDo(c))
+	return func(ctx context.Context, r request, work workFunc) error {
+		if w.NestShare > 0 && rand.Float64() < w.NestShare {
+			return nested(ctx, r, work)
+		}
 		lease, err := acquire(ctx, r)
-		return lease.Unlock, err
+		if err != nil {
+			return err
+		}
+		return errors.Join(work(ctx), lease.Unlock(ctx))
 	}, nil
 }
 
+// batonDo takes one name with [client.Client.Do].
+func batonDo(c *client.Client) lockFunc {
+	return func(ctx context.Context, r request, work workFunc) error {
+		return c.Do(ctx, r.names[0], work)
+	}
+}
+
 func newBatonClient(w workload, server endpoint) (*client.Client, error) {
-	if server.DSN != "" {
-		db, err := server.sql(w.Workers)
-		if err != nil {
-			return nil, err
-		}
-		store := mysqlstore.New(db)
-		if err := store.Migrate(context.Background()); err != nil {
-			return nil, err
-		}
-		return client.NewWithStore(store)
+	var opts []client.Option
+	if w.Traced {
+		opts = telemetry()
 	}
-	if !w.Traced {
-		return client.New(server.redis(0))
+	if w.Linger > 0 {
+		opts = append(opts, client.WithLinger(w.Linger))
 	}
-	return client.New(server.redis(0), telemetry()...)
+	if server.DSN == "" {
+		return client.New(server.redis(0), opts...)
+	}
+	db, err := server.sql(w.Workers)
+	if err != nil {
+		return nil, err
+	}
+	store := mysqlstore.New(db)
+	if err := store.Migrate(context.Background()); err != nil {
+		return nil, err
+	}
+	return client.NewWithStore(store, opts...)
 }
 
 // telemetry has the SDK record everything. Every span is sampled and reaches the

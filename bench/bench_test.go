@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,16 +21,15 @@ import (
 func TestMain(m *testing.M) {
 	// Two broken locks: one that admits everybody, and one that admits nobody
 	// once the warm-up is over.
-	free := func(context.Context) error { return nil }
-	contenders["open-door"] = func(workload, endpoint) (lockFunc, error) {
-		return func(context.Context, request) (unlockFunc, error) { return free, nil }, nil
-	}
+	openDoor := func(ctx context.Context, _ request, work workFunc) error { return work(ctx) }
+	renewing["open-door"] = func(endpoint) (lockFunc, error) { return openDoor, nil }
+	contenders["open-door"] = func(workload, endpoint) (lockFunc, error) { return openDoor, nil }
 	contenders["closed-door"] = func(workload, endpoint) (lockFunc, error) {
-		return func(_ context.Context, r request) (unlockFunc, error) {
+		return func(_ context.Context, r request, _ workFunc) error {
 			if !strings.Contains(r.names[0], ":warm:") {
 				select {}
 			}
-			return free, nil
+			return nil
 		}, nil
 	}
 	runIfChild()
@@ -49,9 +51,9 @@ func command(t *testing.T, args ...string) string {
 	return out.String()
 }
 
-func newRedis(t *testing.T) endpoint {
+func newRedis(t *testing.T) *server {
 	t.Helper()
-	return endpoint{Addrs: []string{testenv.NewRedis(t).Addr()}}
+	return singleServer(testenv.NewRedis(t))
 }
 
 func TestCommandMeasuresSavesAndDraws(t *testing.T) {
@@ -65,20 +67,49 @@ func TestCommandMeasuresSavesAndDraws(t *testing.T) {
 	assert.FileExists(t, profile)
 
 	assert.Equal(t, printed, command(t, "--from", saved))
-	assert.Contains(t, command(t, "--from", saved, "--markdown", "--charts", dir), "| baton |")
+	page := filepath.Join(dir, "page.md")
+	const unrun = "<!-- bench:faults -->\nkept\n<!-- /bench -->\n"
+	require.NoError(t, os.WriteFile(page, []byte("Intro\n<!-- bench:one-lock -->\nstale\n<!-- /bench -->\n"+unrun), 0o600))
+	markdown := command(t, "--from", saved, "--markdown", "--charts", dir, "--pages", page)
 	assert.FileExists(t, filepath.Join(dir, "throughput.svg"))
 	assert.FileExists(t, filepath.Join(dir, "p99.svg"))
+
+	filled, err := os.ReadFile(page)
+	require.NoError(t, err)
+	table := regexp.MustCompile(`(?s)\| Row \| Workload.*?hot-work.*?\n`).FindString(markdown)
+	require.NotEmpty(t, table)
+	assert.Equal(t, "Intro\n<!-- bench:one-lock -->\n\n"+table+"\n<!-- /bench -->\n"+unrun, string(filled))
+}
+
+func TestTheManualHasAPlaceForEveryTable(t *testing.T) {
+	page, err := os.ReadFile("../docs/performance.md")
+	require.NoError(t, err)
+	for _, g := range (results{}).summaries() {
+		assert.Contains(t, string(page), "<!-- bench:"+g.id+" -->")
+	}
+}
+
+func TestALaterFileReplacesOnlyItsOwnWorkloads(t *testing.T) {
+	first, second := filepath.Join(t.TempDir(), "first"), filepath.Join(t.TempDir(), "second")
+	require.NoError(t, save(results{Outcomes: []outcome{{Name: "a", Error: "broke"}, {Name: "b"}}}, first))
+	require.NoError(t, save(results{Outcomes: []outcome{{Name: "a"}}}, second))
+	f, err := parse("--from", first, "--from", second)
+	require.NoError(t, err)
+	r, err := load(f)
+	require.NoError(t, err)
+	assert.Equal(t, []outcome{{Name: "a"}, {Name: "b"}}, r.Outcomes)
 }
 
 func TestOverlapsAreCountedAcrossProcesses(t *testing.T) {
 	t.Parallel()
-	server := newRedis(t)
+	server := newRedis(t).endpoint
 	// Within its own process, no worker has enough company to overlap with.
 	mutex := workload{Procs: 2, Workers: 1, Keys: 1, Work: ms, Delay: ms}
 	permits, reads, pairs := mutex, mutex, mutex
 	permits.Workers, permits.Permits = 2, 2
 	reads.ReadShare = 0.5
-	pairs.Keys, pairs.Pairs = 3, true
+	pairs.Keys, pairs.Together = 3, 2
+	pairs.NestShare = 0.5
 
 	for name, test := range map[string]struct {
 		workload workload
@@ -87,19 +118,19 @@ func TestOverlapsAreCountedAcrossProcesses(t *testing.T) {
 		"mutex":   {mutex, []string{batonName, "redsync-1ms", "rueidislock"}},
 		"permits": {permits, []string{batonName, "lua-1ms"}},
 		"reads":   {reads, []string{batonName, "lua-1ms"}},
-		"pairs":   {pairs, []string{batonName, "redislock-1ms"}},
+		"pairs":   {pairs, []string{batonName, "redislock-1ms", "rueidislock"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			for _, contender := range append(test.sound, "open-door") {
-				got, err := measure(t.Context(), job{Workload: test.workload, Contender: contender, Server: server}, 300*ms)
+				got, err := measure(t.Context(), test.workload, job{Contender: contender, Server: server}, 300*ms)
 				require.NoError(t, err, contender)
 				assert.Positive(t, got[rate], contender)
-				faults := results{Outcomes: []outcome{{Rows: []row{{Contender: contender, Median: got}}}}}.faults()
+				failures := results{Outcomes: []outcome{{Rows: []row{{Contender: contender, Median: got}}}}}.failures()
 				if contender == "open-door" {
-					assert.ErrorContains(t, faults, "let holders overlap")
+					assert.ErrorContains(t, failures, "let holders overlap")
 				} else {
-					assert.NoError(t, faults)
+					assert.NoError(t, failures)
 				}
 			}
 		})
@@ -108,25 +139,32 @@ func TestOverlapsAreCountedAcrossProcesses(t *testing.T) {
 
 func TestWaitsStillOpenAtTheEndCount(t *testing.T) {
 	t.Parallel()
-	j := job{Workload: workload{Procs: 1, Workers: 2, Keys: 1}, Contender: "closed-door", Server: newRedis(t)}
-	got, err := measure(t.Context(), j, 500*ms)
-	require.NoError(t, err)
-	assert.Zero(t, got[rate])
-	assert.Greater(t, got[worst], 250.0)
+	j := job{Contender: "closed-door", Server: newRedis(t).endpoint}
+	for _, perSecond := range []float64{0, 200} {
+		got, err := measure(t.Context(), workload{Procs: 1, Workers: 2, Keys: 1, Rate: perSecond}, j, 500*ms)
+		require.NoError(t, err)
+		assert.Zero(t, got[rate])
+		assert.Greater(t, got[worst], 250.0)
+	}
 }
 
-func TestScaleChecksRun(t *testing.T) {
-	t.Parallel()
-	checks, err := leaseScale{leases: 200, ttl: 1500 * ms}.run(t.Context(), newRedis(t))
-	require.NoError(t, err)
-	assert.Contains(t, checks, newCheck("leases lost", 0, atMost, 0))
-
-	checks, err = queueScale{short: 3, long: 30, samples: 5}.run(t.Context(), newRedis(t))
-	require.NoError(t, err)
-	require.NotEmpty(t, checks)
-	for _, c := range checks {
-		assert.Positive(t, c.Value, c.What)
+func TestChoosersFollowTheWorkload(t *testing.T) {
+	const draws = 20_000
+	share := func(w workload, counts func(keys []int) bool) float64 {
+		ch := newChooser(&crew{workload: w, proc: 1, names: numbered(w.Keys)}, 0)
+		n := 0.0
+		for range draws {
+			if counts(ch.next().keys) {
+				n++
+			}
+		}
+		return n / draws
 	}
+	// The first of 1,000 terms of k^-1.2 is 23% of their sum.
+	assert.InDelta(t, 0.23, share(workload{Keys: 1000, Zipf: 1.2}, func(keys []int) bool { return keys[0] == 0 }), 0.03)
+	assert.InDelta(t, 0.95, share(workload{Procs: 4, Keys: 1000, HomeShare: 0.95}, func(keys []int) bool { return keys[0]%4 == 1 }), 0.03)
+	distinct := func(keys []int) bool { return len(keys) == 2 && keys[0] != keys[1] }
+	assert.InDelta(t, 1, share(workload{Procs: 16, Workers: 1, Keys: 16, Together: 2}, distinct), 0)
 }
 
 func TestFigures(t *testing.T) {
@@ -145,19 +183,34 @@ func TestTargetsAreJudgedAgainstTheFastestPeer(t *testing.T) {
 		{Contender: "slow", Median: figures{rate: 10, p99: 100}},
 		{Contender: batonName, Median: figures{rate: 100, p99: 5}},
 		{Contender: "fast", Median: figures{rate: 50, p99: 10}},
+		{Contender: "lucky", Median: figures{rate: 60, p99: 10}, Trial: true},
+		{Contender: batonNested, Median: figures{rate: 200, p99: 1}},
 	}}
-	o.judge([]target{rate.times(atLeast, 2), p99.times(atMost, 0.25)})
+	o.judge([]target{rate.times(atLeast, 2), p99.times(atMost, 0.25), rate.times(atLeast, 1).of(batonNested)})
 	assert.Equal(t, []check{
 		{"locks/s ÷ peer's", 2, atLeast, 2, true},
 		{"p99 ms ÷ peer's", 0.5, atMost, 0.25, false},
+		{"locks/s ÷ baton-nested's", 0.5, atLeast, 1, false},
 	}, o.Checks)
 }
 
 func TestWorkloadsNameRealContenders(t *testing.T) {
-	for _, w := range workloads {
-		assert.Contains(t, w.peers, w.rival, w.Name)
-		for _, peer := range w.peers {
-			assert.Contains(t, contenders, peer, w.Name)
+	all := slices.Concat(oneLockWorkloads, severalNamesWorkloads, lingerWorkloads, primitiveWorkloads, overloadWorkloads, loadWorkloads)
+	f, err := parse()
+	require.NoError(t, err)
+	for _, w := range all {
+		field := f.field(w)
+		assert.Greater(t, len(field), 1, w.Name)
+		assert.Subset(t, slices.Collect(maps.Keys(contenders)), field, w.Name)
+		if len(w.peers) > 0 {
+			assert.Contains(t, w.peers, w.rival, w.Name)
+		}
+		for _, target := range w.targets {
+			if target.against == bestPeer {
+				assert.NotEmpty(t, w.peers, w.Name)
+			} else if target.against != "" {
+				assert.Equal(t, w.variant, target.against, w.Name)
+			}
 		}
 	}
 }

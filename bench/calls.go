@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/batonlock/baton/client"
-	"github.com/batonlock/baton/hooks"
 	"github.com/batonlock/baton/store/mysqlstore"
 )
 
@@ -44,13 +43,12 @@ type timing struct {
 // shapeLimit bounds one measurement, with its preparation.
 const shapeLimit = 30 * time.Second
 
-func (s callScale) run(ctx context.Context, redis endpoint, o *outcome) (err error) {
-	maria, closer, err := mariaDB.start()
+func (s callScale) run(ctx context.Context, redis *server, o *outcome) error {
+	maria, err := mariaDB.start()
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, closer.Close()) }()
-	return s.runOn(ctx, o, redis, maria)
+	return errors.Join(s.runOn(ctx, o, redis.endpoint, maria.endpoint), maria.Close())
 }
 
 func (s callScale) runOn(ctx context.Context, o *outcome, servers ...endpoint) error {
@@ -77,10 +75,6 @@ func (s callScale) runOn(ctx context.Context, o *outcome, servers ...endpoint) e
 func (s callScale) measure(ctx context.Context, server endpoint, shape shape, size int) (took time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, shapeLimit)
 	defer cancel()
-	if server, err = server.withDelay(0); err != nil {
-		return 0, err
-	}
-	defer server.link.Close()
 	r := &rig{ctx: ctx, each: s.each}
 	defer func() {
 		for _, c := range slices.Backward(r.closers) {
@@ -123,10 +117,16 @@ func (r *rig) connect(server endpoint) (err error) {
 			return client.NewWithStore(store, append(opts, prefix)...)
 		}
 	}
-	if r.c, err = r.client(); err == nil {
-		r.other, err = r.client()
+	r.c, err = r.client()
+	if err != nil {
+		return err
 	}
-	return err
+	r.other, err = r.client()
+	if err != nil {
+		return err
+	}
+	// The first lock connects, and sits out the pause of a server that has just started.
+	return errors.Join(r.c.Do(r.ctx, "warm", nothing), r.other.Do(r.ctx, "warm", nothing))
 }
 
 // client returns another client, which stands for another process.
@@ -171,28 +171,25 @@ func median(times []time.Duration) time.Duration {
 	return times[(len(times)-1)/2]
 }
 
-// crowd holds name, and queues n tickets behind that. Each lease that is granted
+// crowd holds name, and queues n waiters behind that. Each lease that is granted
 // later comes on the channel.
 func (r *rig) crowd(name string, n int) (*client.Lease, <-chan *client.Lease, error) {
 	holder, err := r.c.Lock(r.ctx, name)
 	if err != nil {
 		return nil, nil, err
 	}
-	queued, granted := make(chan error, 2*n), make(chan *client.Lease, n)
-	c, err := r.client(client.WithFairWindow(0),
-		client.WithHooks(hooks.Hooks{OnWait: func(context.Context, hooks.Event) { queued <- nil }}))
+	l := newLobby()
+	c, err := r.client(l.options()...)
 	if err != nil {
 		return nil, nil, err
 	}
-	return holder, granted, inParallel(0, n, func(int) error {
-		go func() {
-			if lease, err := c.Lock(r.ctx, name); err != nil {
-				queued <- err
-			} else {
-				granted <- lease
-			}
-		}()
-		return <-queued
+	granted := make(chan *client.Lease, n)
+	return holder, granted, l.admit(r.ctx, 0, n, func(int) error {
+		lease, err := c.Lock(r.ctx, name)
+		if err == nil {
+			granted <- lease
+		}
+		return err
 	})
 }
 

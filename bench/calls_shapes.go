@@ -42,6 +42,7 @@ var shapes = []shape{
 		return expect(client.ErrBusy, r.unlock(r.other.TryLock(r.ctx, name)))
 	}),
 	callers("Do", func(r *rig, name string) error { return r.c.Do(r.ctx, name, nothing) }),
+	callers("Lock, Lease.Do", leaseDo),
 	callers("Guard", func(r *rig, name string) error {
 		_, err := client.Guard(r.c, strings.Clone, func(context.Context, string) (int, error) { return 0, nil })(r.ctx, name)
 		return err
@@ -60,6 +61,13 @@ var shapes = []shape{
 		}
 		return errors.Join(lease.Detach(), r.unlock(r.other.Lock(r.ctx, name, client.WithOwner(name))))
 	}),
+	{"Lock, lingering here", 1, "caller", lingeringLock},
+	{"Lock, lingering in another client", 1, "caller", recall},
+	callers("once.Do, hit", onceHit),
+	{"once.Do, all miss", 100, "callers", onceMiss},
+	{"Shutdown", 100, "holders and waiters", shutdown},
+	{"refusal by WithMaxWaiters", 100, "waiters", refusal},
+	{"nested waits, all served", 10, "callers", nestedWaits},
 	{"semaphore, one more", 100, "holders", beside(permit)},
 	{"RLock, one more", 100, "readers", beside(reader)},
 	{"RLock, all at once", 1000, "readers", func(r *rig, n int) (time.Duration, error) {

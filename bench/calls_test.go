@@ -18,8 +18,8 @@ func TestEveryCallIsTimedOnBothStores(t *testing.T) {
 		small[i].size = 1
 	}
 	maria := endpoint{DSN: testenv.NewMySQL(t).NewDatabase(t).DSN()}
-	var o outcome
-	require.NoError(t, callScale{small, ms}.runOn(t.Context(), &o, newRedis(t), maria))
+	o := outcome{Section: everyCall}
+	require.NoError(t, callScale{small, ms}.runOn(t.Context(), &o, newRedis(t).endpoint, maria))
 
 	require.Len(t, o.Timings, len(shapes))
 	for _, timing := range o.Timings {
@@ -27,6 +27,6 @@ func TestEveryCallIsTimedOnBothStores(t *testing.T) {
 		assert.Positive(t, slices.Min(timing.Millis), timing.What)
 	}
 	var out strings.Builder
-	printer{&out, true}.outcome(o)
+	printer{&out, true}.summary(results{Outcomes: []outcome{o}})
 	assert.Regexp(t, `\| Guard \| 1 caller (\| [\d.,]+ ){4}\|`, out.String())
 }

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"net"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -12,22 +14,28 @@ import (
 	"github.com/batonlock/baton/bench/internal/delay"
 )
 
-type serverKind string
-
-const (
-	redisServer  serverKind = ""
-	redisCluster serverKind = "Redis Cluster"
-	mariaDB      serverKind = "MariaDB"
-	// mariaDBUnsynced does not wait for the disk, so a crash can lose a lock.
-	mariaDBUnsynced serverKind = "MariaDB with unsynced commits"
-)
-
 // An endpoint says how to reach a running server.
 type endpoint struct {
-	Addrs []string // of Redis; several make a cluster
-	DSN   string   // of MariaDB
+	Addrs  []string // of Redis; several make a cluster, unless Master is set
+	Master string   // if set, Addrs are sentinels that know the primary by this name
+	DSN    string   // of MariaDB
+	// Routes replaces the address that a client asks for with the one to dial.
+	Routes map[string]string
 
-	link *delay.Line // set by withDelay, and needed to connect
+	link  *delay.Line // set by withDelay
+	meter *meter      // if set, it counts the connections and their round trips
+}
+
+func (e endpoint) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	dial := new(net.Dialer).DialContext
+	if e.link != nil {
+		dial = e.link.Dial
+	}
+	conn, err := dial(ctx, network, cmp.Or(e.Routes[addr], addr))
+	if err != nil || e.meter == nil {
+		return conn, err
+	}
+	return e.meter.watch(conn), nil
 }
 
 // withDelay adds half of roundTrip to each direction. The caller closes the link.
@@ -40,7 +48,7 @@ func (e endpoint) withDelay(roundTrip time.Duration) (endpoint, error) {
 // redis returns a client with that many connections to each node, or with
 // go-redis's default number if conns is 0.
 func (e endpoint) redis(conns int) redis.UniversalClient {
-	return redis.NewUniversalClient(&redis.UniversalOptions{Addrs: e.Addrs, PoolSize: conns, Dialer: e.link.Dial})
+	return redis.NewUniversalClient(&redis.UniversalOptions{Addrs: e.Addrs, MasterName: e.Master, PoolSize: conns, Dialer: e.dial})
 }
 
 // sql returns a pool that keeps conns connections and sends a statement in one round trip.
@@ -50,7 +58,7 @@ func (e endpoint) sql(conns int) (*sql.DB, error) {
 		return nil, err
 	}
 	config.InterpolateParams = true
-	config.DialFunc = e.link.Dial
+	config.DialFunc = e.dial
 	connector, err := mysql.NewConnector(config)
 	if err != nil {
 		return nil, err

@@ -1,9 +1,10 @@
 // Bench compares Baton with redsync, bsm/redislock, rueidislock and hand-written
 // polling locks, on servers that it starts itself. Run "go run . --help" for
-// the flags; workloads.go lists what is measured.
+// the flags; suite.go lists what is measured.
 //
-// It exits with 1 if a run failed or two holders overlapped. A missed target
-// is only reported, since speed depends on the machine.
+// It exits with 1 if a run failed or two holders overlapped, unless they were
+// a peer's in a fault. A missed target is only reported, since speed depends on
+// the machine.
 package main
 
 import (
@@ -23,20 +24,21 @@ import (
 )
 
 type flags struct {
-	Workloads  pattern        `short:"w" default:".*" help:"Run the workloads and scale checks whose whole name matches this regexp."`
+	Workloads  pattern        `short:"w" default:".*" help:"Run the workloads whose whole name matches this regexp."`
 	Contenders pattern        `short:"c" default:".*" help:"Run the contenders whose whole name matches this regexp."`
 	Quick      bool           `short:"q" help:"Of the peers, run only the one that is usually fastest on each workload."`
-	Duration   time.Duration  `short:"d" default:"1.25s" help:"How long each run is measured."`
+	Duration   time.Duration  `short:"d" default:"1s" help:"How long each run is measured."`
 	Rounds     int            `short:"r" default:"3" help:"How many runs each median is taken from."`
 	Delay      *time.Duration `help:"Add this to each round trip, in place of the workload's own delay. Targets are then not checked."`
 	Profile    string         `type:"path" placeholder:"FILE" help:"Write a CPU profile of one Baton process in the last run."`
 
-	JSON        string `type:"path" placeholder:"FILE" help:"Save the results."`
-	From        string `type:"existingfile" placeholder:"FILE" help:"Run nothing, and show the results saved in this file."`
-	Markdown    bool   `help:"Print the tables as Markdown."`
-	Charts      string `type:"path" placeholder:"DIR" help:"Draw charts into this folder."`
-	ChartFormat string `enum:"svg,png" default:"svg" help:"One of ${enum}."`
-	List        bool   `help:"List the workloads and their contenders."`
+	JSON        string   `type:"path" placeholder:"FILE" help:"Save the results."`
+	From        []string `type:"existingfile" placeholder:"FILE" help:"Run nothing, and show the results saved in these files. A later file's workloads replace an earlier one's."`
+	Pages       []string `type:"existingfile" placeholder:"FILE" help:"Put the tables into these Markdown files, each between <!-- bench:ID --> and <!-- /bench -->."`
+	Markdown    bool     `help:"Print the tables as Markdown."`
+	Charts      string   `type:"path" placeholder:"DIR" help:"Draw charts into this folder."`
+	ChartFormat string   `enum:"svg,png" default:"svg" help:"One of ${enum}."`
+	List        bool     `help:"List the workloads and their contenders."`
 }
 
 // Validate is called by kong.
@@ -73,12 +75,12 @@ func main() {
 func run(ctx context.Context, f flags, out io.Writer) error {
 	p := printer{out, f.Markdown}
 	if f.List {
-		p.list()
+		p.list(parts(f))
 		return nil
 	}
 	var r results
 	var err error
-	if f.From != "" {
+	if len(f.From) > 0 {
 		r, err = load(f)
 		for _, o := range r.Outcomes {
 			p.outcome(o)
@@ -91,9 +93,12 @@ func run(ctx context.Context, f flags, out io.Writer) error {
 	}
 	p.summary(r)
 
-	errs := []error{r.faults()}
+	errs := []error{r.failures()}
 	if f.JSON != "" {
 		errs = append(errs, save(r, f.JSON))
+	}
+	for _, page := range f.Pages {
+		errs = append(errs, fillPage(r, page))
 	}
 	if f.Charts != "" {
 		errs = append(errs, drawCharts(r, f.Charts, f.ChartFormat))
@@ -111,14 +116,23 @@ func save(r results, path string) error {
 
 // load reads saved results, and keeps the selected workloads.
 func load(f flags) (results, error) {
-	var r results
-	data, err := os.ReadFile(f.From)
-	if err != nil {
-		return r, err
+	var all results
+	for i, path := range f.From {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return results{}, err
+		}
+		var r results
+		if err := json.Unmarshal(data, &r); err != nil {
+			return results{}, fmt.Errorf("read %s: %w", path, err)
+		}
+		if i == 0 {
+			all = r
+		}
+		for _, o := range r.Outcomes {
+			all.put(o)
+		}
 	}
-	if err := json.Unmarshal(data, &r); err != nil {
-		return results{}, fmt.Errorf("read %s: %w", f.From, err)
-	}
-	r.Outcomes = slices.DeleteFunc(r.Outcomes, func(o outcome) bool { return !f.Workloads.MatchString(o.Name) })
-	return r, nil
+	all.Outcomes = slices.DeleteFunc(all.Outcomes, func(o outcome) bool { return !f.Workloads.MatchString(o.Name) })
+	return all, nil
 }

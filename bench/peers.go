@@ -23,55 +23,79 @@ func openRedsync(retry time.Duration) opener {
 		if retry > 0 {
 			options = append(options, redsync.WithRetryDelay(retry))
 		}
-		return func(ctx context.Context, r request) (unlockFunc, error) {
+		return nest(func(ctx context.Context, r request, work workFunc) error {
 			mutex := locker.NewMutex(r.names[0], options...)
-			return func(ctx context.Context) error {
-				_, err := mutex.UnlockContext(ctx)
+			if err := mutex.LockContext(ctx); err != nil {
 				return err
-			}, mutex.LockContext(ctx)
-		}, nil
+			}
+			return errors.Join(work(ctx), released(mutex.UnlockContext(releasing(ctx))))
+		}), nil
 	}
 }
 
 func openRedislock(retry time.Duration) opener {
 	return func(w workload, server endpoint) (lockFunc, error) {
 		locker := redislock.New(server.redis(w.Workers))
-		options := &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
-		return func(ctx context.Context, r request) (unlockFunc, error) {
-			for {
-				lock, err := locker.ObtainMulti(ctx, r.names, defaultTTL, options)
-				// The library gives up by itself after one TTL.
-				if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
-					return lock.Release, err
-				}
+		return func(ctx context.Context, r request, work workFunc) error {
+			lock, err := obtain(ctx, locker, r.names, retry)
+			if err != nil {
+				return err
 			}
+			return errors.Join(work(ctx), lock.Release(releasing(ctx)))
 		}, nil
 	}
 }
 
+// obtain waits until ctx ends, though redislock gives up by itself after one TTL.
+func obtain(ctx context.Context, locker *redislock.Client, names []string, retry time.Duration) (*redislock.Lock, error) {
+	options := &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
+	for {
+		lock, err := locker.ObtainMulti(ctx, names, defaultTTL, options)
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return lock, err
+		}
+	}
+}
+
+// releasing returns the context for a peer's release, which a deadline must not prevent.
+func releasing(ctx context.Context) context.Context {
+	if _, limited := ctx.Deadline(); limited {
+		return context.WithoutCancel(ctx)
+	}
+	return ctx
+}
+
+// openRueidislock gives work a context that ends if the lock is lost. The
+// library renews the lock by itself.
 func openRueidislock(_ workload, server endpoint) (lockFunc, error) {
-	locker, err := rueidislock.NewLocker(rueidislock.LockerOption{
-		ClientOption: rueidis.ClientOption{
-			InitAddress: server.Addrs,
-			DialCtxFn: func(ctx context.Context, addr string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
-				return server.link.Dial(ctx, "tcp", addr)
-			},
+	options := rueidis.ClientOption{
+		InitAddress: server.Addrs,
+		DialCtxFn: func(ctx context.Context, addr string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
+			return server.dial(ctx, "tcp", addr)
 		},
+	}
+	if server.Master != "" {
+		options.Sentinel = rueidis.SentinelOption{MasterSet: server.Master, TopologyRefreshInterval: 5 * time.Second}
+	}
+	locker, err := rueidislock.NewLocker(rueidislock.LockerOption{
+		ClientOption:   options,
 		KeyValidity:    defaultTTL,
 		KeyMajority:    1,
 		NoLoopTracking: true,
 		// At the default of 20 ms, a stall on a busy machine abandons the try,
 		// and a caller with no rival to wake it then waits for ever.
-		TryNextAfter: time.Second,
+		TryNextAfter:   time.Second,
+		ExtendInterval: renewEvery,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return func(ctx context.Context, r request) (unlockFunc, error) {
-		_, release, err := locker.WithContext(ctx, r.names[0])
-		return func(context.Context) error {
-			release()
-			return nil
-		}, err
-	}, nil
+	return nest(func(ctx context.Context, r request, work workFunc) error {
+		held, release, err := locker.WithContext(ctx, r.names[0])
+		if err != nil {
+			return err
+		}
+		defer release()
+		return work(held)
+	}), nil
 }

@@ -47,6 +47,12 @@ func (p probe) totals(ctx context.Context) (figures, error) {
 	return totals, nil
 }
 
+// connections counts the clients' connections, the probe's among them.
+func (p probe) connections(ctx context.Context) (float64, error) {
+	info, err := p[0].Info(ctx, "clients").Result()
+	return sumFields(info, `connected_clients:`), err
+}
+
 // sumFields adds up the numbers in an INFO reply that follow the pattern at the start of a line.
 func sumFields(info, pattern string) (sum float64) {
 	for _, match := range regexp.MustCompile(`(?m)^`+pattern+`(\d+(?:\.\d+)?)`).FindAllStringSubmatch(info, -1) {

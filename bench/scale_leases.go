@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/batonlock/baton/client"
@@ -22,10 +21,10 @@ type leaseScale struct {
 	ttl    time.Duration
 }
 
-func (s leaseScale) run(ctx context.Context, server endpoint) (_ []check, err error) {
-	rdb := redis.NewClient(&redis.Options{Addr: server.Addrs[0]})
-	var sent tripCounter
-	rdb.AddHook(&sent)
+func (s leaseScale) run(ctx context.Context, server *server) (_ []check, err error) {
+	metered := server.metered()
+	sent := &metered.meter.trips
+	rdb := metered.redis(0)
 	var renewals atomic.Int64
 	c, err := client.New(rdb, client.WithTTL(s.ttl),
 		client.WithHooks(hooks.Hooks{OnRenew: func(_ context.Context, e hooks.Event) { renewals.Add(1 + int64(e.Dropped)) }}))
@@ -36,7 +35,8 @@ func (s leaseScale) run(ctx context.Context, server endpoint) (_ []check, err er
 
 	leases := make([]*client.Lease, s.leases)
 	lock := func(i int) (err error) {
-		if leases[i], err = c.Lock(ctx, "lease:"+strconv.Itoa(i)); err == nil {
+		leases[i], err = c.Lock(ctx, "lease:"+strconv.Itoa(i))
+		if err == nil {
 			leases[i].Context().Done() // as a holder would; this may allocate
 		}
 		return err
@@ -116,23 +116,4 @@ func liveHeap() float64 {
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	return float64(m.HeapAlloc)
-}
-
-// A tripCounter is a go-redis hook that counts commands and pipelines.
-type tripCounter struct{ atomic.Int64 }
-
-func (*tripCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (t *tripCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		t.Add(1)
-		return next(ctx, cmd)
-	}
-}
-
-func (t *tripCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		t.Add(1)
-		return next(ctx, cmds)
-	}
 }

@@ -16,8 +16,8 @@ import (
 
 // queueScale compares the cost of a hand-over, and of a cancel, in a long queue
 // and a short one. Both queues stand throughout and are sampled in turn. Each
-// cost is the median of single operations, which leaves out those that met the
-// renewal of the waiting tickets.
+// cost is the median of single operations, which leaves out those that met a
+// heartbeat or a renewal.
 type queueScale struct{ short, long, samples int }
 
 const (
@@ -27,7 +27,7 @@ const (
 	cancelScript   metric = "cancel script µs"
 )
 
-func (s queueScale) run(ctx context.Context, server endpoint) (_ []check, err error) {
+func (s queueScale) run(ctx context.Context, server *server) (_ []check, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addrs[0]})

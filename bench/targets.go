@@ -17,6 +17,12 @@ const (
 	holders  metric = "holders" // inside the lock, on average
 	hold     metric = "hold ms" // the simulated work as it really came out
 	overlaps metric = "overlaps"
+	goodput  metric = "% of capacity" // the time spent on work that beat its deadline
+	offered  metric = "calls/s offered"
+	fills    metric = "fills"
+	calls    metric = "calls"
+	lost     metric = "leases lost"
+	failed   metric = "calls failed"
 )
 
 // figures holds the metrics that apply to a run.
@@ -46,25 +52,55 @@ func newCheck(what string, value float64, b bound, limit float64) check {
 
 func note(what string, value float64) check { return check{What: what, Value: value} }
 
-// A target bounds one of Baton's figures, or its ratio to the best peer's.
-type target struct {
-	metric   metric
-	bound    bound
-	limit    float64
-	relative bool
+func (c check) target() string {
+	if c.Bound == "" {
+		return ""
+	}
+	if c.Limit >= 1000 {
+		return fmt.Sprintf("%s %s", c.Bound, number(c.Limit))
+	}
+	return fmt.Sprintf("%s %.3g", c.Bound, c.Limit)
 }
 
-func (m metric) is(b bound, limit float64) target    { return target{m, b, limit, false} }
-func (m metric) times(b bound, ratio float64) target { return target{m, b, ratio, true} }
+func (c check) verdict() string {
+	switch {
+	case c.Bound == "":
+		return ""
+	case c.Met:
+		return "met"
+	}
+	return "MISSED"
+}
 
-// check reports false if there is no peer's figure to compare with.
-func (t target) check(baton, peer figures) (check, bool) {
+// bestPeer stands in a target for whichever peer was fastest.
+const bestPeer = "peer"
+
+// A target bounds one of Baton's figures, or its ratio to another contender's.
+type target struct {
+	metric  metric
+	bound   bound
+	limit   float64
+	against string // a contender or bestPeer, for a ratio
+}
+
+func (m metric) is(b bound, limit float64) target    { return target{m, b, limit, ""} }
+func (m metric) times(b bound, ratio float64) target { return target{m, b, ratio, bestPeer} }
+
+// of makes the ratio one to a variant of Baton, in place of the best peer.
+func (t target) of(variant string) target {
+	t.against = variant
+	return t
+}
+
+// check reports false if there is no figure to compare with.
+func (t target) check(baton, other figures) (check, bool) {
 	what, value := string(t.metric), baton[t.metric]
-	if t.relative {
-		if peer[t.metric] == 0 {
+	if t.against != "" {
+		if other[t.metric] == 0 {
 			return check{}, false
 		}
-		what, value = fmt.Sprintf("%s ÷ peer's", t.metric), value/peer[t.metric]
+		what = fmt.Sprintf("%s ÷ %s's", t.metric, t.against)
+		value /= other[t.metric]
 	}
 	return newCheck(what, value, t.bound, t.limit), true
 }

@@ -2,58 +2,32 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"math/rand/v2"
+	"errors"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/batonlock/baton/bench/internal/delay"
-	"github.com/batonlock/baton/bench/internal/overlap"
 )
-
-// A window is the measured part of a run.
-type window struct{ From, To time.Time }
 
 // A tally is what one worker saw.
 type tally struct {
 	Locks    int             // granted inside the window
 	Waits    []time.Duration // for those locks, and the wait still open at the end
 	Held     time.Duration   // the part of the window spent working inside the lock
+	Useful   time.Duration   // the workload's Work, for each of those locks that beat a deadline
 	Overlaps int             // at any time
 }
 
-// A crew is what the workers of one process share.
-type crew struct {
-	workload
-	lock        lockFunc
-	names       []string // of the keys
-	board       *overlap.Board
-	work, pause *delay.Line
-	window      window
-}
-
-// A worker is one goroutine that takes the lock in a loop.
+// A worker is one goroutine that takes the lock, once or in a loop.
 type worker struct {
 	*crew
-	id int // unique across processes
 
 	mu      sync.Mutex
 	tally   tally
 	waiting time.Time // when the open wait began; zero if there is none
 }
 
-// warmUp takes a lock that nobody else wants, to open connections and load scripts.
-func (w *worker) warmUp(ctx context.Context) error {
-	unlock, err := w.lock(ctx, request{names: []string{fmt.Sprint(w.names[0], ":warm:", w.id)}})
-	if err != nil {
-		return err
-	}
-	return unlock(ctx)
-}
-
 // loop runs until the window has ended, or a call fails.
-func (w *worker) loop() error {
+func (w *worker) loop(choices *chooser) error {
 	ctx := context.Background()
 	if !w.Background {
 		var cancel context.CancelFunc
@@ -61,45 +35,50 @@ func (w *worker) loop() error {
 		defer cancel()
 	}
 	for {
-		keys, r, weight := w.choose()
+		choice := choices.next()
 		if !w.beginWait() {
 			return nil
 		}
-		unlock, err := w.lock(ctx, r)
-		if err != nil {
-			return fmt.Errorf("lock: %w", err)
-		}
-		overlapped := w.board.Enter(keys, weight)
-		granted := w.endWait(overlapped)
-		if w.Work > 0 {
-			w.work.Sleep()
-			w.addHold(granted)
-		}
-		w.board.Leave(keys, weight)
-		if err := unlock(ctx); err != nil {
-			return fmt.Errorf("unlock: %w", err)
+		if err := w.call(ctx, choice); err != nil {
+			return err
 		}
 		w.pause.Sleep()
 	}
 }
 
-// choose picks the next call: its keys on the board, and the weight it puts on each.
-func (w *worker) choose() (keys []int, r request, weight int64) {
-	keys = []int{w.id}
-	if !w.ownKeys() {
-		keys[0] = rand.N(w.Keys)
+// visit makes one call, whose wait began at arrived. To miss a deadline is no error.
+func (w *worker) visit(c choice, arrived time.Time) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	if w.Deadline > 0 {
+		ctx, cancel = context.WithDeadline(ctx, arrived.Add(w.Deadline))
+		defer cancel()
 	}
-	if w.Pairs {
-		keys = append(keys, (keys[0]+1+rand.N(w.Keys-1))%w.Keys)
+	err := w.call(ctx, c)
+	if w.Deadline > 0 && errors.Is(err, context.DeadlineExceeded) {
+		w.dropWait()
+		return nil
 	}
-	for _, key := range keys {
-		r.names = append(r.names, w.names[key])
-	}
-	r.read = rand.Float64() < w.ReadShare
-	if r.read || w.Permits > 0 {
-		return keys, r, 1
-	}
-	return keys, r, w.capacity()
+	return err
+}
+
+func (w *worker) call(ctx context.Context, c choice) error {
+	return w.lock(ctx, c.request, func(ctx context.Context) error {
+		overlapped := w.board.Enter(c.keys, c.weight)
+		defer w.board.Leave(c.keys, c.weight)
+		granted := w.endWait(overlapped)
+		if w.Work == 0 {
+			return nil
+		}
+		if w.Deadline == 0 {
+			w.work.Sleep()
+			w.addHold(granted, false)
+			return nil
+		}
+		err := w.work.SleepContext(ctx)
+		w.addHold(granted, err == nil)
+		return err
+	})
 }
 
 // beginWait reports false if the window has ended.
@@ -112,6 +91,12 @@ func (w *worker) beginWait() bool {
 	}
 	w.waiting = now
 	return true
+}
+
+func (w *worker) dropWait() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.waiting = time.Time{}
 }
 
 func (w *worker) endWait(overlapped bool) (granted time.Time) {
@@ -132,12 +117,15 @@ func (w *worker) endWait(overlapped bool) (granted time.Time) {
 	return granted
 }
 
-func (w *worker) addHold(granted time.Time) {
+func (w *worker) addHold(granted time.Time, beatDeadline bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	from := max(granted.Sub(w.window.From), 0)
 	to := min(time.Since(w.window.From), w.window.To.Sub(w.window.From))
 	w.tally.Held += max(to-from, 0)
+	if beatDeadline && granted.After(w.window.From) && granted.Before(w.window.To) {
+		w.tally.Useful += w.Work
+	}
 }
 
 // finish returns the tally once the window has ended. It counts an open wait

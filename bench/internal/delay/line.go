@@ -6,6 +6,8 @@
 package delay
 
 import (
+	"context"
+	"iter"
 	"sync"
 	"time"
 )
@@ -51,6 +53,17 @@ func (l *Line) Sleep() {
 	<-done
 }
 
+// SleepContext is [Line.Sleep] that ends early with ctx, and then returns its error.
+func (l *Line) SleepContext(ctx context.Context) error {
+	done := make(chan struct{})
+	l.later(func() { close(done) })
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
 // later schedules run, which must not block for long.
 func (l *Line) later(run func()) {
 	l.mu.Lock()
@@ -79,6 +92,23 @@ func (l *Line) run() {
 		}
 		clear(batch)
 	}
+}
+
+// Pace calls run at each of times, which must not go back. A call that is late
+// does not make the later ones late.
+func Pace(times iter.Seq[time.Time], run func(planned time.Time)) error {
+	alarm, err := newAlarm()
+	if err != nil {
+		return err
+	}
+	defer alarm.close()
+	for planned := range times {
+		if left := time.Until(planned); left > 0 {
+			alarm.sleep(left)
+		}
+		run(planned)
+	}
+	return nil
 }
 
 func signal(c chan struct{}) {
