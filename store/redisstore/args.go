@@ -3,14 +3,42 @@ package redisstore
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/batonlock/baton/store"
 )
 
+// Kinds of operation that only this package sends.
+const (
+	// settle applies the grant rule to a name.
+	settle store.Kind = store.Detach + 1 + iota
+	// admit readies a group for a new connection, and probe asks whether it must.
+	// TTL is a suspicion, as milliseconds, and Reason is the server's INFO.
+	admit
+	probe
+)
+
+var kindArgs = [...]any{
+	store.Acquire: "acquire", store.Try: "try", store.Seize: "seize", store.Renew: "renew",
+	store.Release: "release", store.Disown: "disown", store.Downgrade: "downgrade",
+	store.Upgrade: "upgrade", store.Evict: "evict", store.Inspect: "inspect",
+	store.Beat: "beat", store.Restore: "restore", store.Detach: "detach",
+	settle: "settle", admit: "admit", probe: "probe",
+}
+
+// An operation's own argument is its ticket and these fields, and then its note.
+// It ends after the ticket, or after opKnown, if the rest is empty.
+var (
+	opKnown = field{0, store.TicketLen}.then(16)
+	opFloor = opKnown.then(16)
+	opSince = opFloor.then(13)
+	opAfter = opSince.then(store.TicketLen)
+)
+
 // args builds the command for c, as main.lua describes it.
 func (s *session) args(c *call) []any {
-	args := append(make([]any, 0, 7+2*len(c.ops)), "evalsha", hashArg, len(c.ops)+1)
+	args := append(make([]any, 0, 9+2*len(c.ops)), "evalsha", hashArg, len(c.ops)+2)
 	if c.withSource {
 		args[0], args[1] = "eval", sourceArg
 	}
@@ -18,58 +46,109 @@ func (s *session) args(c *call) []any {
 	case noMark:
 		args[2] = 1
 	case 0:
-		args = append(args, s.firstMark)
+		args = append(args, s.firstMark, s.firstState)
 	default:
-		args = append(args, s.mark(c.tag))
+		args = append(args, s.mark(c.tag), s.state(c.tag))
 	}
 	for _, op := range c.ops {
-		args = append(args, s.key(op.Name))
+		args = append(args, s.keyOf(op, c.tag))
+	}
+	if s.slotted() {
+		args = append(args, "slotted")
+	} else {
+		args = append(args, "")
 	}
 	var last params
 	for _, op := range c.ops {
-		if p := paramsOf(op); p != last {
-			args, last = p.appendTo(args), p
+		p := paramsOf(op)
+		if p != last {
+			args = append(args, kindArgs[p.kind], min(millis(p.ttl), maxMillis), p.text())
+			last = p
 		}
-		args = append(args, cmp.Or(op.Ticket, noTicket))
+		args = append(args, s.ownArg(op, &p))
 	}
 	return args
 }
 
-// params is all of an operation but its name and ticket. The operations of a
-// batch mostly share them, and each argument costs the server as much as half a command.
+// keyOf gives an operation on a whole group a key that exists, since a migrating
+// slot refuses a call with one that does not.
+func (s *session) keyOf(op *store.Op, tag int) string {
+	switch {
+	case op.Kind != store.Beat && op.Kind != admit && op.Kind != probe:
+		return s.key(op.Name)
+	case tag == noMark:
+		return s.state(tagOf(op.Name))
+	default:
+		return s.state(tag)
+	}
+}
+
+// params is what the operations of a batch mostly share. Each argument costs the
+// server as much as half a command.
 type params struct {
-	kind          store.Kind
-	ttl           time.Duration
-	known         int64
-	request       store.Request
-	after, reason string
+	kind    store.Kind
+	ttl     time.Duration
+	request store.Request
+	since   int64 // if the request has room for it
+	reason  string
 }
 
 func paramsOf(op *store.Op) params {
-	p := params{kind: op.Kind, ttl: op.TTL, after: op.After, reason: op.Reason}
+	p := params{kind: op.Kind, ttl: op.TTL, reason: op.Reason}
 	switch op.Kind {
-	case store.Acquire, store.Try, store.Seize:
+	case store.Acquire, store.Try, store.Seize, store.Restore:
 		p.request = *op.Request
-	case store.Renew:
-		p.known = min(op.Known, 1) // only whether it is a waiter's matters
-	case store.Downgrade, store.Upgrade, store.Evict:
-		p.known = op.Known
+		if op.Since > maxMillis && p.request.Owner == "" && p.request.MinHold == 0 {
+			p.since = op.Since
+		}
+	case store.Release, store.Disown:
+		p.request.Trace = op.Trace
+		if op.Request != nil && op.Request.Mode == store.Exclusive {
+			p.request.Mode = store.Exclusive
+		}
 	default:
 	}
 	return p
 }
 
-func (p *params) appendTo(args []any) []any {
-	kind, last := kindArgs[p.kind], any(nil)
+// text is a request for a kind that adds a ticket. For a release it is 'x' if the
+// holder is exclusive or else '-', and the trace. For others it is the reason.
+func (p *params) text() any {
 	switch {
-	case p.after != "":
-		kind, last = "follow", p.after+string(encodeRequest(&p.request))
+	case p.kind == store.Release || p.kind == store.Disown:
+		if p.request.Mode == store.Exclusive {
+			return "x" + p.request.Trace
+		}
+		return "-" + p.request.Trace
 	case p.request.Mode != 0:
-		last = encodeRequest(&p.request)
-	case p.kind == store.Evict:
-		last = fmt.Sprint(p.known, " ", p.reason)
+		return encodeRequest(&p.request, p.since)
 	default:
-		last = p.known
+		return p.reason
 	}
-	return append(args, kind, millis(p.ttl), last)
+}
+
+func (s *session) ownArg(op *store.Op, p *params) any {
+	id := cmp.Or(op.Ticket, noTicket)
+	known := op.Known
+	switch op.Kind {
+	case store.Beat:
+		id = s.cfg.Client + noTicket[len(s.cfg.Client):]
+	case store.Acquire, store.Try, store.Seize:
+		known = 0
+	default:
+	}
+	floor := op.Floor
+	if floor <= known {
+		floor = 0 // the mark has been there
+	}
+	switch {
+	case floor != 0 || op.Since != p.since || op.After != "" || op.Note != "":
+		return fmt.Sprintf("%s%016d%016d%013d%s%s", id, known, floor, op.Since-p.since, cmp.Or(op.After, noTicket), op.Note)
+	case known >= 1e15: // it has its 16 digits, as any from a clock since 2001 does
+		return strconv.AppendInt(append(make([]byte, 0, opKnown.to), id...), known, 10)
+	case known != 0:
+		return fmt.Sprintf("%s%016d", id, known)
+	default:
+		return id
+	}
 }

@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -15,9 +16,10 @@ import (
 // Clients of different releases share locks, so these values of format version 1
 // must keep their meaning. A change that needs them edited needs a new version.
 const (
-	v1Name = "sku:42"
-	v1Key  = "baton:v1:{20f}:sku:42"
-	v1Mark = "baton:v1:{000}fence"
+	v1Name  = "sku:42"
+	v1Key   = "baton:v1:{20f}:sku:42"
+	v1Mark  = "baton:v1:{000}fence"
+	v1State = "baton:v1:{000}state"
 
 	v1None   = "--------------------------"
 	v1Kept   = "AAAAAAAAAAAAAAAA2000000001"
@@ -44,6 +46,8 @@ func v1Setup(t *testing.T) (*redis.Client, *client.Client) {
 	c, err := client.New(rdb)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = c.Close() })
+	// A server that has just started grants nothing at first.
+	require.NoError(t, c.Do(t.Context(), "first", func(context.Context) error { return nil }))
 	return rdb, c
 }
 
@@ -91,7 +95,7 @@ func TestFormatV1LoneHolderOpens(t *testing.T) {
 	inbox := v1Listen(t, rdb, "baton:v1:client:BBBBBBBBBBBBBBBB")
 	require.NoError(t, c.ForceReleaseIf(ctx, v1Name, 1740800000000002048, "why"))
 	assert.Regexp(t, "^e"+v1Holder+`\d{29}why$`, inbox())
-	assert.Zero(t, rdb.Exists(ctx, v1Key).Val())
+	assert.Eventually(t, func() bool { return rdb.Exists(ctx, v1Key).Val() == 0 }, 10*time.Second, 20*time.Millisecond)
 }
 
 func TestFormatV1QueueOpens(t *testing.T) {
@@ -105,14 +109,20 @@ func TestFormatV1QueueOpens(t *testing.T) {
 			{Mode: client.Permits, Permits: 2, Size: 4, Host: "b", PID: 2, Fence: 1740800000000002048, Label: "job", Content: "text"},
 		},
 		Waiters: []client.TicketInfo{{Mode: client.Permits, Permits: 3, Size: 4, Host: "c", PID: 3}},
+		Waiting: 1, PermitsInUse: 3, Size: 4,
 	}, v1Inspect(t, c))
 
 	_, err := c.Acquire(ctx, []client.Claim{{Name: v1Name, Mode: client.Permits, Permits: 1, Size: 5, NoWait: true}})
-	assert.ErrorContains(t, err, "live size 4")
+	assert.ErrorIs(t, err, client.ErrBusy)
 
 	require.NoError(t, rdb.Set(ctx, v1Mark, "8000000000000000", 0).Err())
 	lane := v1Listen(t, rdb, v1Key+":CCCCCCCCCCCCCCCC")
 	require.NoError(t, c.ForceReleaseIf(ctx, v1Name, 1740800000000002048, ""))
+	assert.Regexp(t, "^w"+v1Waiter+`\d{13}0{16}$`, lane(), "a stand-in keeps the waiter out for a moment")
+	require.Eventually(t, func() bool {
+		_, _ = c.TryLock(ctx, v1Name) // as the waiter's own request would, it applies the rule
+		return rdb.Get(ctx, v1Mark).Val() != "8000000000000000"
+	}, 10*time.Second, 50*time.Millisecond)
 	assert.Regexp(t, "^g"+v1Waiter+`\d{13}8000000000000001$`, lane())
 	assert.Equal(t, "8000000000000001", rdb.Get(ctx, v1Mark).Val())
 }
@@ -124,16 +134,17 @@ func TestFormatV1IsWhatIsWritten(t *testing.T) {
 	lease, err := c.Lock(ctx, v1Name, client.WithOwner("token"), client.WithMinHold(time.Minute), client.WithLabel("job"), client.WithContent("text"))
 	require.NoError(t, err)
 	assert.EqualValues(t, 8192000000000001024, lease.Fence())
-	assert.ElementsMatch(t, []string{v1Key, v1Mark}, rdb.Keys(ctx, "*").Val())
+	assert.ElementsMatch(t, []string{v1Key, v1Mark, v1State}, rdb.Keys(ctx, "*").Val())
 	const request = `x 1 0 3c469e9d6c5875d37a43f353d4f88e61 60000 - \d+ \d+ 3 .*jobtext$`
 	lone := rdb.Get(ctx, v1Key).Val()
 	require.Regexp(t, `^[A-Z0-9]{26}8000000000000001`+request, lone)
 
 	go func() { _, _ = c.Lock(ctx, v1Name) }()
-	require.Eventually(t, func() bool { return rdb.HLen(ctx, v1Key).Val() == 3 }, 10*time.Second, 5*time.Millisecond)
+	waiterOf := func() string { return rdb.HGet(ctx, v1Key, "#").Val()[26:52] }
+	require.Eventually(t, func() bool { return rdb.Type(ctx, v1Key).Val() == "hash" && waiterOf() != v1None }, 10*time.Second, 5*time.Millisecond)
 	hash, holder := rdb.HGetAll(ctx, v1Key).Val(), lone[:26]
-	waiter := hash["#"][26:52]
-	assert.Regexp(t, "^"+holder+waiter+waiter+`x\d{13} \d{13} 1 0 0$`, hash["#"])
+	waiter := waiterOf()
+	assert.Regexp(t, "^"+holder+waiter+waiter+`x\d{13} \d{13} 1 0 0 \d{13} 1 1 0 - $`, hash["#"])
 	assert.Regexp(t, "^"+v1None+waiter+`\d{13}80000000000000010\d{25}`+request, hash[holder])
 	assert.Regexp(t, "^"+holder+v1None+`\d{13}0{16}0\d{13}000000010000x 1 0 - 0 - \d+ \d+ 0 `, hash[waiter])
 }

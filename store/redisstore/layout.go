@@ -16,9 +16,10 @@ const tags = 1024
 //
 //	<prefix>:v1:{<tag>}:<name>           a lock
 //	<prefix>:v1:{<tag>}fence             a fence mark; off a cluster only tag 000 has one
+//	<prefix>:v1:{<tag>}state             the state of the group that shares that mark
 //	<prefix>:v1:{<tag>}:<name>:<client>  channel: a client's lane of the lock's release channel
-//	<prefix>:v1:client:<client>          channel: a client's holds that were taken away; with {<tag>} added, its probes of one node
-//	<prefix>:v1:doubt                    channel: locks that lost a ticket
+//	<prefix>:v1:client:<client>          channel: news for a client's holders
+//	<prefix>:v1:{<tag>}client:<client>   channel: the same for one tag, where slots are enforced
 //
 // A prefix has no braces, so the first one in a key ends it.
 type layout struct {
@@ -36,6 +37,7 @@ func tagOf(name string) int { return int(crc32.ChecksumIEEE([]byte(name)) % tags
 
 func (l layout) key(name string) string { return l.root + tagText[tagOf(name)] + ":" + name }
 func (l layout) mark(tag int) string    { return l.root + tagText[tag] + "fence" }
+func (l layout) state(tag int) string   { return l.root + tagText[tag] + "state" }
 
 func (l layout) lane(name, client string) string { return l.key(name) + ":" + client }
 func (l layout) inbox(client string) string      { return l.root + "client:" + client }
@@ -44,8 +46,6 @@ func (l layout) inbox(client string) string      { return l.root + "client:" + c
 func (l layout) tagInbox(tag int, client string) string {
 	return l.root + tagText[tag] + "client:" + client
 }
-
-func (l layout) doubt() string { return l.root + "doubt" }
 
 // name is the inverse of key.
 func (l layout) name(key string) string { return key[min(len(key), len(l.root)+len("{000}:")):] }

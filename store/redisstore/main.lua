@@ -1,77 +1,94 @@
 -- Runs a batch of operations. Each is safe to run twice; store/op.go says what
--- they mean.
+-- they mean. script.go replaces the names in capitals and the @include lines.
 --
--- KEYS: the fence mark, then one lock key for each operation. While a slot
---       migrates, one lock key comes alone; nothing is granted without the mark.
--- ARGV: a ticket id for each operation. Before the first, and wherever they
---       change, come three more: the kind, milliseconds, and a request
---       (record.go) or the number that the caller knows. For evict the last is
---       "<number> <reason>"; for follow (an acquire with an After), that ticket
---       and the request.
+-- KEYS: the group's mark and state, then one key for each operation. While a slot
+--       migrates, one lock's key comes alone; nothing is granted without the mark.
+-- ARGV: 'slotted' or '', then one argument for each operation. Before the first,
+--       and wherever they change, come three more: the kind, milliseconds, and a
+--       text. args.go describes them.
 -- Reply: one value for each operation: an error; a new grant's number; 0 for
---       done; or {status, ...} as ops.lua lists.
+--       done; or {status, ...} as reply.go lists.
 --
 -- A lock with one holder and no waiter is a string that expires with the holder.
 -- This file handles that case alone. Redis builds a script's functions anew at
--- each call, so the other files are put in at GENERAL, where they cost nothing
--- until an operation needs them.
+-- each call, so the rest is wrapped in functions that run only when it is needed.
 
-local call = redis.call
-local mark = KEYS[2] and KEYS[1]
--- micros is read once, so that every operation of a batch sees one time.
-local micros, issued
+local call, format, tonumber = redis.call, string.format, tonumber
+local values = call('MGET', unpack(KEYS)) -- MGET, unlike GET, gives false for a hash
+local markKey = KEYS[2] and KEYS[1]
+-- calm says that the group's state has nothing to add to an operation. During a
+-- pause, and on a server that can evict, a space after the mark says otherwise.
+local calm = not markKey or (values[1] and #values[1] == MARK_LEN)
+-- micros is read once, so that every operation of a batch sees one time. issued
+-- is the highest number so far. newMark is its digits, if they must be stored.
+local micros, issued, newMark
 
--- nextNumber returns a new grant's number, also as 16 digits: Lua's own
--- conversion would drop some. If the mark cannot be written, as on a full server,
--- it returns nil and the error.
-local function nextNumber()
-  if issued then
-    issued = issued + 1
-    return issued, string.format('%016d', issued)
-  end
-  if not micros then
-    local t = call('TIME')
-    micros = t[1] * 1000000 + t[2]
-  end
-  local digits = string.format('%016d', micros)
-  local old = redis.pcall('SET', mark, digits, 'GET')
-  if type(old) == 'table' then return nil, old end
-  issued = tonumber(old) or 0
-  if issued >= micros then return nextNumber() end
-  issued = micros
-  return issued, digits
+local function readClock()
+  local time = call('TIME')
+  micros = time[1] * 1000000 + time[2]
+  issued = markKey and tonumber(values[1])
 end
 
-local replies, a, kind, ms, arg, general = {0}, 0
-for i = 1, mark and #KEYS - 1 or 1 do
-  a = a + 1
-  if #ARGV[a] ~= TICKET_LEN then kind, ms, arg, a = ARGV[a], ARGV[a + 1], ARGV[a + 2], a + 3 end
-  local key, id, reply = KEYS[mark and i + 1 or 1], ARGV[a]
+local function buildGeneral()
+  --- @include general.lua
+end
 
-  if mark and (kind == 'acquire' or kind == 'try') then
-    local number, digits = nextNumber()
-    local set = number and redis.pcall('SET', key, id .. digits .. arg, 'NX', 'PX', ms)
-    reply = set and set.ok and number
+local replies, general = {0}, nil
+local seen = KEYS[4] and {} -- the keys of a batch whose values are out of date
+local freed -- keys to delete, all in one command
+local skipped, a = markKey and 2 or 0, 1
+local kind, ms, text
+for i = skipped + 1, #KEYS do
+  a = a + 1
+  if #ARGV[a] < TICKET_LEN then
+    kind, ms = ARGV[a], ARGV[a + 1]
+    text = ARGV[a + 2]
+    a = a + 3
   end
-  if not reply then
-    -- MGET, unlike GET, gives nil for a hash.
-    local lone = call('MGET', key)[1]
-    local own = lone and string.sub(lone, LONE_ID) == id
+  local key, op = KEYS[i], ARGV[a]
+  local lone, reply = values[i], nil
+  if seen then
+    if seen[key] then
+      if freed then call('DEL', unpack(freed)) end
+      freed = nil
+      lone = call('MGET', key)[1]
+    end
+    seen[key] = true
+  end
+
+  if calm and lone then
+    -- The string starts with the ticket and its number, and so does a plain operation.
+    local own = string.find(lone, op, 1, true) == 1
     if own and kind == 'release' and ms == '0' then
-      call('DEL', key)
+      if freed then freed[#freed + 1] = key else freed = {key} end
       reply = 0
     elseif own and kind == 'renew' then
       local left = math.max(call('PTTL', key), tonumber(ms), 1)
-      call('PEXPIRE', key, string.format('%d', left))
-      reply = {HELD, tonumber(string.sub(lone, LONE_NUMBER)), left, 1}
-    else
-      general = general or (function() GENERAL end)()
-      local ok
-      ok, reply = pcall(general, key, lone, kind, id, tonumber(ms), arg)
-      if not ok then reply = {err = type(reply) == 'table' and reply.err or tostring(reply)} end
+      call('PEXPIRE', key, format('%d', left))
+      reply = {HELD, tonumber(string.sub(lone, LONE_NUMBER_AT, LONE_NUMBER_END)), left}
+    end
+  elseif calm and markKey and #op == TICKET_LEN and (kind == 'acquire' or kind == 'try') then
+    if not micros then readClock() end
+    if issued and issued < LAST_NUMBER then
+      local number = issued < micros and micros or issued + 1
+      local digits = format('%016d', number) -- Lua's own conversion would drop some
+      local set = redis.pcall('SET', key, op .. digits .. text, 'NX', 'PX', ms)
+      if set and set.ok then
+        issued, newMark = number, digits
+        reply = number
+      end
     end
   end
-  replies[i] = reply
+
+  if not reply then
+    general = general or buildGeneral()
+    local ok
+    ok, reply = pcall(general, key, lone, kind, op, tonumber(ms), text)
+    if not ok then reply = {err = type(reply) == 'table' and reply.err or tostring(reply)} end
+  end
+  replies[i - skipped] = reply
 end
-if issued and issued ~= micros then call('SET', mark, string.format('%d', issued)) end
+if freed then call('DEL', unpack(freed)) end
+-- This fails only on a server too full for the write that needed the number.
+if newMark then redis.pcall('SET', markKey, calm and newMark or newMark .. ' ') end
 return replies

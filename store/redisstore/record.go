@@ -19,7 +19,7 @@ var (
 	loneID     = field{0, store.TicketLen}
 	loneNumber = loneID.then(16)
 
-	// The header of a hash. "<due> <ends> <used> <size> <permits>" follows.
+	// The header of a hash. Words follow, which docs/redis-format.md lists.
 	headerHead  = field{0, store.TicketLen}
 	headerFirst = headerHead.then(store.TicketLen)
 	headerTail  = headerFirst.then(store.TicketLen)
@@ -31,15 +31,21 @@ var (
 	ticketExpiry = ticketNext.then(13)
 	ticketNumber = ticketExpiry.then(16)
 	ticketKept   = ticketNumber.then(1)
-	ticketSince  = ticketKept.then(13) // when it queued
+	ticketSince  = ticketKept.then(13) // when it began to wait
 	ticketTTL    = ticketSince.then(12)
+	// A holder has no use for its TTL, and may have a 'j' and a 'd' there.
+	ticketJoined   = ticketSince.then(1)
+	ticketDetached = ticketJoined.then(1)
 
-	// A notice. Its reason follows.
+	// A notice. What follows depends on its kind.
 	noticeKind   = field{0, 1}
 	noticeTicket = noticeKind.then(store.TicketLen)
 	noticeAt     = noticeTicket.then(13)
 	noticeNumber = noticeAt.then(16)
 )
+
+// maxMillis is the longest duration that a ticket has room for: over 31 years.
+const maxMillis = 1e12 - 1
 
 var noTicket = strings.Repeat("-", store.TicketLen)
 
@@ -47,8 +53,10 @@ var noTicket = strings.Repeat("-", store.TicketLen)
 //
 //	<mode> <weight> <size> <owner> <min hold> <trace> <pid> <len(host)> <len(label)> <host><label><content>
 //
-// The script reads up to the trace. The users' text comes last and is never parsed there.
-func encodeRequest(r *store.Request) []byte {
+// The users' text comes last and is never parsed. A lone holder's string has no
+// field for its rank, so since, if it is not 0, takes the place of the minimum
+// hold. Its 13 digits tell it apart.
+func encodeRequest(r *store.Request, since int64) []byte {
 	b := make([]byte, 0, 40+len(r.Owner)+len(r.Trace)+len(r.Host)+len(r.Label)+len(r.Content))
 	word := func(s string) { b = append(append(b, cmp.Or(s, "-")...), ' ') }
 	number := func(n int64) { b = append(strconv.AppendInt(b, n, 10), ' ') }
@@ -56,7 +64,7 @@ func encodeRequest(r *store.Request) []byte {
 	number(int64(r.Weight))
 	number(int64(r.Size))
 	word(r.Owner)
-	number(millis(r.MinHold))
+	number(cmp.Or(since, min(millis(r.MinHold), maxMillis)))
 	word(r.Trace)
 	number(int64(r.PID))
 	number(int64(len(r.Host)))
@@ -71,7 +79,7 @@ type record struct {
 }
 
 func (r *record) text(f field) string {
-	if f.from > f.to || f.to > len(r.value) {
+	if f.from < 0 || f.from > f.to || f.to > len(r.value) {
 		r.bad = true
 		return ""
 	}
@@ -90,13 +98,22 @@ func (r *record) parse(text string) int64 {
 // request reads what encodeRequest wrote, after f, into t.
 func (r *record) request(f field, t *store.Ticket) {
 	words := strings.SplitN(r.after(f), " ", 10)
-	if r.bad = r.bad || len(words) < 10 || words[0] == ""; r.bad {
+	if len(words) < 10 || len(words[0]) != 1 {
+		r.bad = true
 		return
 	}
-	t.Mode, t.Weight, t.Size = store.Mode(words[0][0]), int(r.parse(words[1])), int(r.parse(words[2]))
-	t.Trace, t.PID = strings.TrimPrefix(words[5], "-"), int(r.parse(words[6]))
+	t.Mode = store.Mode(words[0][0])
+	t.Weight = int(r.parse(words[1]))
+	t.Size = int(r.parse(words[2]))
+	if t.Size > 0 {
+		t.Mode = store.Permits // whatever it is stored as; see link in queue.lua
+	}
+	t.Trace = strings.TrimPrefix(words[5], "-")
+	t.PID = int(r.parse(words[6]))
 	host := field{0, int(r.parse(words[7]))}
 	label := host.then(int(r.parse(words[8])))
 	r.value = words[9]
-	t.Host, t.Label, t.Content = r.text(host), r.text(label), r.after(label)
+	t.Host = r.text(host)
+	t.Label = r.text(label)
+	t.Content = r.after(label)
 }

@@ -2,14 +2,161 @@ package redisstore
 
 import (
 	"context"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/batonlock/baton/store"
 )
 
-func (s *session) Do(ctx context.Context, ops []*store.Op) { s.exchange(ctx, ops) }
+// suspicion is what a new connection has against its server, beyond what INFO says.
+type suspicion int
+
+const (
+	// stranger says that this client has not used the address before.
+	stranger suspicion = iota
+	// acquainted says that it has, and so has left marks there.
+	acquainted
+	// noScript says that the server refuses INFO and lacks the script, as it would
+	// after a restart or a failover.
+	noScript
+)
+
+// probesAtOnce is how many tags a round trip tries, in the search for a node's lowest.
+const probesAtOnce = 32
+
+// greeter admits a server's groups on one new connection. state.lua does the judging.
+type greeter struct {
+	*session
+	conn       *redis.Conn
+	info       string
+	suspicion  suspicion
+	withSource bool
+}
 
 // greet runs on each new connection for commands, before any operation uses it.
 // An error discards the connection.
-func (s *session) greet(context.Context, *redis.Conn) error { return nil }
+//
+// A restart or a failover always brings a new connection, so this is where they
+// are noticed. All the server's groups begin their pause together, and the first
+// use of one later on need not wonder why it has no mark.
+func (s *session) greet(ctx context.Context, conn *redis.Conn) error {
+	g := greeter{session: s, conn: conn}
+	if err := g.readInfo(ctx); err != nil {
+		return err
+	}
+	if strings.Contains(g.info, "role:slave") {
+		return nil // it refuses operations itself, or names its primary
+	}
+	if _, met := s.greeted.Load(conn.String()); met {
+		g.suspicion = acquainted
+	}
+	if err := g.admitAll(ctx); err != nil {
+		return err
+	}
+	s.greeted.Store(conn.String(), true)
+	return nil
+}
+
+var infoLines = regexp.MustCompile(
+	`\n(run_id|\w+_mode|uptime_in_seconds|role|master_replid2|maxmemory|maxmemory_policy|evicted_keys|cmdstat_flush\w+):.*`)
+
+// readInfo keeps the lines of INFO that state.lua reads: none if it is refused.
+func (g *greeter) readInfo(ctx context.Context) error {
+	info, err := g.conn.Info(ctx, "all").Result()
+	if err != nil && !redis.IsPermissionError(err) && !strings.HasPrefix(err.Error(), "ERR ") {
+		return err
+	}
+	g.info = strings.Join(infoLines.FindAllString(info, -1), "")
+	return nil
+}
+
+// admitAll admits the server's lowest tag last, so that it can answer for all.
+func (g *greeter) admitAll(ctx context.Context) error {
+	if !g.slotted() {
+		_, err := g.run(ctx, admit, []int{0})
+		return err
+	}
+	all := make([]int, tags)
+	for tag := range all {
+		all[tag] = tag
+	}
+	for some := range slices.Chunk(all, probesAtOnce) {
+		served, err := g.run(ctx, probe, some)
+		switch {
+		case err != nil:
+			return err
+		case len(served) == 0:
+			continue
+		case served[0] == store.Done && g.suspicion != noScript:
+			return nil
+		}
+		g.withSource = false
+		slices.Reverse(all)
+		_, err = g.run(ctx, admit, all)
+		return err
+	}
+	return nil
+}
+
+// run sends an operation for each of some tags, and returns the statuses of those
+// that the server serves.
+func (g *greeter) run(ctx context.Context, kind store.Kind, some []int) (served []store.Status, err error) {
+	op := &store.Op{Kind: kind, TTL: time.Duration(g.suspicion) * time.Millisecond, Reason: g.info}
+	pipe := g.conn.Pipeline()
+	for _, tag := range some {
+		pipe.Do(ctx, g.args(&call{ops: []*store.Op{op}, tag: tag, withSource: g.withSource})...)
+	}
+	cmds, _ := pipe.Exec(ctx) // each command carries its own error
+	for _, cmd := range cmds {
+		replies, err := cmd.(*redis.Cmd).Slice()
+		if err == nil {
+			decodeReply(op, at[any](replies, 0))
+			err = op.Err
+		}
+		switch {
+		case err == nil:
+			served = append(served, op.Status)
+		case redis.HasErrorPrefix(err, "NOSCRIPT") && !g.withSource:
+			g.withSource = true
+			if !strings.Contains(g.info, "run_id:") {
+				g.suspicion = noScript
+			}
+			return g.run(ctx, kind, some)
+		case !skipped.MatchString(err.Error()):
+			return nil, err
+		}
+	}
+	return served, nil
+}
+
+// skipped matches the errors of a tag that is elsewhere or on its way, and of one
+// whose operations will fail by themselves, with an error that names the key.
+var skipped = regexp.MustCompile(`^(ERR )?(MOVED|ASK|TRYAGAIN|WRONGTYPE) `)
+
+// admissions returns an operation for each group of a shard, which begins a pause
+// there if its keys are missing.
+func (s *session) admissions(shard string) (ops []*store.Op) {
+	for _, name := range nameOfEachTag() {
+		if s.Shard(name) == shard {
+			ops = append(ops, &store.Op{Kind: admit, Name: name, TTL: time.Duration(acquainted) * time.Millisecond})
+		}
+	}
+	return ops
+}
+
+var nameOfEachTag = sync.OnceValue(func() *[tags]string {
+	var names [tags]string
+	for n, found := 0, 0; found < tags; n++ {
+		if name := strconv.Itoa(n); names[tagOf(name)] == "" {
+			names[tagOf(name)] = name
+			found++
+		}
+	}
+	return &names
+})

@@ -41,7 +41,9 @@ type session struct {
 	// sentinels is set if they may name the primary.
 	sentinels *sentinelWatch
 
-	firstMark any // the key of tag 0's mark, boxed once
+	firstMark, firstState any // the keys of tag 0, boxed once
+	// greeted has the addresses at which greet has admitted groups.
+	greeted sync.Map
 	// life ends at Close.
 	life context.Context
 	end  context.CancelFunc
@@ -58,6 +60,7 @@ func (s *Store) Open(cfg store.Config) (store.Session, error) {
 	}
 	se := &session{layout: layout{root: cfg.Prefix + ":v1:"}, cfg: cfg, driver: d}
 	se.firstMark = se.mark(0)
+	se.firstState = se.state(0)
 	se.life, se.end = context.WithCancel(context.Background())
 	se.slots.Store(d.cluster != nil && !d.mayUseSentinel())
 	se.initRoutes()

@@ -2,12 +2,46 @@ package redisstore
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/batonlock/baton/store"
 )
 
-var errMalformed = errors.New("redisstore: the lock's key holds something that Baton did not write")
+// The script answers with an array whose first element says what follows:
+//
+//	Held     number, ms left, depth, joined, want, ms to stay out
+//	Queued   now, ms to wake, ahead, ms of pause, a holder's trace and note
+//	Busy     want, a holder's note
+//	Paused   ms of pause
+//
+// Any other [store.Status] has nothing. These are for this package alone:
+const (
+	// again has a cursor: the operation ran out of work before it was done.
+	again store.Status = 100 + iota
+	// more has another reply: the operation is done, but its lock must be settled.
+	more
+	// page has now, the next id, whether it follows on, and tickets, for Inspect.
+	page
+	// beaten has now, ms of pause, the epoch, the cause, and the overdue locks.
+	beaten
+	// flushed answers a settle: the server's other groups may have lost their keys too.
+	flushed
+)
+
+var (
+	errMalformed = errors.New("the key holds something that Baton did not write")
+	errFlushed   = errors.New("the server has lost its keys")
+)
+
+// unfinished is the error of an operation that must be sent again, with the cursor
+// as its After. [session.Do] returns it only when time has run out.
+type unfinished struct {
+	cursor string
+}
+
+func (*unfinished) Error() string { return "the lock has too many tickets to finish in time" }
 
 // values is an array that the script returned. A missing element reads as zero.
 type values []any
@@ -20,19 +54,26 @@ func at[T any](v values, i int) (element T) {
 }
 
 func (v values) duration(i int) time.Duration {
-	return time.Duration(at[int64](v, i)) * time.Millisecond
+	return time.Duration(min(at[int64](v, i), maxMillis)) * time.Millisecond
 }
 
 // decodeReply fills in op from the script's value for it.
+//
+// Some fields that Redis has no other use for carry news to [session.Do], which
+// clears them. Far says that the lock must be settled. A Beat's Tickets have the
+// overdue locks' keys as their IDs. Joined says that a page follows on the last.
 func decodeReply(op *store.Op, value any) {
-	op.Reply, op.Err = store.Reply{Resent: op.Resent}, nil
+	op.Reply = store.Reply{Resent: op.Resent}
+	op.Err = nil
 	switch value := value.(type) {
 	case error:
 		op.Err = value
 	case int64:
 		op.Status = store.Done
 		if value > 0 {
-			op.Status, op.Number, op.Left = store.Held, value, op.TTL
+			op.Status = store.Held
+			op.Number = value
+			op.Left = op.TTL
 		}
 	case []any:
 		decodeArray(op, value)
@@ -43,59 +84,67 @@ func decodeReply(op *store.Op, value any) {
 
 func decodeArray(op *store.Op, v values) {
 	r := &op.Reply
-	switch r.Status = store.Status(at[int64](v, 0)); r.Status {
+	r.Status = store.Status(at[int64](v, 0))
+	switch r.Status {
 	case store.Held:
-		r.Number, r.Left, r.Depth = at[int64](v, 1), v.duration(2), int(at[int64](v, 3))
+		r.Number = at[int64](v, 1)
+		r.Left = v.duration(2)
+		r.Depth = int(at[int64](v, 3))
+		r.Joined = at[int64](v, 4) == 1
+		r.Want = store.Want(at[int64](v, 5))
+		r.Wake = v.duration(6)
 	case store.Queued:
-		r.Now, r.Left, r.Holder = at[int64](v, 1), store.WaitTTL, at[string](v, 3)
-		r.Wake = time.Duration(min(at[int64](v, 2), millis(store.WaitTTL))) * time.Millisecond
-	case store.WrongSize:
-		r.Size = int(at[int64](v, 1))
-	case store.Done:
-		now := time.UnixMilli(at[int64](v, 1))
-		if lone := at[string](v, 3); lone != "" {
-			r.Tickets, op.Err = decodeLone(lone, now, v.duration(2))
-		} else {
-			r.Tickets, op.Err = decodeHash(at[[]any](v, 3), now)
+		r.Now = at[int64](v, 1)
+		r.Left = store.WaitTTL
+		r.Wake = v.duration(2)
+		r.Ahead = int(at[int64](v, 3))
+		r.Pause = v.duration(4)
+		r.Holder = at[string](v, 5)
+		r.HolderNote = at[string](v, 6)
+	case store.Busy:
+		r.Want = store.Want(at[int64](v, 1))
+		r.HolderNote = at[string](v, 2)
+	case store.Paused:
+		r.Pause = v.duration(1)
+	case again:
+		op.Err = &unfinished{cursor: at[string](v, 1)}
+	case more:
+		decodeReply(op, at[any](v, 1))
+		r.Far = true
+	case page:
+		r.Status = store.Done
+		r.Joined = at[int64](v, 3) == 1
+		r.Tickets, op.Err = decodePage(at[[]any](v, 4), at[int64](v, 1))
+		if next := at[string](v, 2); op.Err == nil && next != noTicket {
+			op.Err = &unfinished{cursor: next}
 		}
+	case beaten:
+		r.Status = store.Done
+		r.Now = at[int64](v, 1)
+		r.Pause = v.duration(2)
+		r.Epoch = at[int64](v, 3)
+		r.Cause = at[string](v, 4)
+		for _, member := range at[[]any](v, 5) {
+			text, _ := member.(string)
+			r.Tickets = append(r.Tickets, store.Ticket{ID: strings.TrimPrefix(text, "d")})
+		}
+	case flushed:
+		op.Err = errFlushed
 	default:
 	}
 }
 
-func decodeLone(value string, now time.Time, left time.Duration) ([]store.Ticket, error) {
-	r := record{value: value}
-	t := store.Ticket{Number: r.number(loneNumber), Left: left}
-	t.Age = max(0, now.Sub(time.UnixMicro(t.Number)))
-	if r.request(loneNumber, &t); r.bad {
-		return nil, errMalformed
-	}
-	return []store.Ticket{t}, nil
-}
-
-// decodeHash walks the list that queue.lua describes.
-func decodeHash(pairs values, now time.Time) ([]store.Ticket, error) {
-	if len(pairs) == 0 {
-		return nil, nil
-	}
-	fields := make(map[string]string, len(pairs)/2)
-	for i := 0; i < len(pairs); i += 2 {
-		fields[at[string](pairs, i)] = at[string](pairs, i+1)
-	}
-	header := record{value: fields["#"]}
-	var tickets []store.Ticket
-	for id := header.text(headerHead); id != noTicket; {
-		r := record{value: fields[id]}
-		delete(fields, id) // so that a loop in the list ends as an error
-		id = r.text(ticketNext)
-		t := store.Ticket{Left: time.UnixMilli(r.number(ticketExpiry)).Sub(now), Number: r.number(ticketNumber), Kept: r.number(ticketKept) == 1}
-		since := time.UnixMilli(r.number(ticketSince))
-		if t.Number > 0 {
-			since = time.UnixMicro(t.Number)
-		}
-		t.Age = max(0, now.Sub(since))
-		if r.request(ticketTTL, &t); r.bad {
+// decodePage reads the id, stored value, note and end of each ticket, and leaves
+// out those that have ended.
+func decodePage(v values, now int64) (tickets []store.Ticket, err error) {
+	for i := 0; i < len(v); i += 4 {
+		t, ok := decodeTicket(at[string](v, i+1), now)
+		if !ok {
 			return nil, errMalformed
 		}
+		t.ID = at[string](v, i)
+		t.Note = at[string](v, i+2)
+		t.Left = time.UnixMilli(at[int64](v, i+3)).Sub(time.UnixMilli(now))
 		if t.Left > 0 {
 			tickets = append(tickets, t)
 		}
@@ -103,13 +152,77 @@ func decodeHash(pairs values, now time.Time) ([]store.Ticket, error) {
 	return tickets, nil
 }
 
-var noticeKinds = map[string]store.NoticeKind{"g": store.Granted, "w": store.Due, "e": store.Evicted, "d": store.Disowned}
+func decodeTicket(value string, now int64) (t store.Ticket, ok bool) {
+	r := record{value: value}
+	t.Number = r.number(ticketNumber)
+	t.Kept = r.number(ticketKept) == 1
+	since := time.UnixMilli(r.number(ticketSince))
+	if t.Number > 0 {
+		since = time.UnixMicro(t.Number)
+	}
+	t.Age = max(0, time.UnixMilli(now).Sub(since))
+	r.request(ticketTTL, &t)
+	return t, !r.bad
+}
 
+// explain turns an error of the script into one that names its cause.
+func (s *session) explain(op *store.Op) {
+	text := op.Err.Error()
+	switch code, word, _ := strings.Cut(strings.TrimPrefix(text, "ERR "), " "); {
+	case code == "WRONGTYPE" && word == "mark":
+		op.Err = fmt.Errorf("key %q: %w, or a number too high for a fence", s.mark(s.Group(op.Name)), errMalformed)
+		op.Final = true
+	case code == "WRONGTYPE" && word == "state":
+		op.Err = fmt.Errorf("key %q: %w", s.state(s.Group(op.Name)), errMalformed)
+		op.Final = true
+	case strings.Contains(text, "WRONGTYPE") || errors.Is(op.Err, errMalformed):
+		op.Err = fmt.Errorf("key %q: %w (WRONGTYPE)", s.key(op.Name), errMalformed)
+		op.Final = true
+	case code == "MIGRATING":
+		op.Err = errors.New("the slot of this lock is migrating")
+	case code == "EVICTING":
+		op.Err = fmt.Errorf("the server keeps evicting locks under maxmemory-policy %s: give it more memory, or set noeviction", word)
+	case scriptLine.MatchString(text):
+		op.Err = &scriptError{op.Err}
+	}
+}
+
+// scriptError names the files and lines of the script that an error mentions.
+type scriptError struct{ error }
+
+func (e *scriptError) Error() string { return theScript.locate(e.error.Error()) }
+func (e *scriptError) Unwrap() error { return e.error }
+
+// decodeNotice reads a message. Its kind is 'G' for a whole TTL, 'g' for less, 'w'
+// for Due, 'W'anted, 'r'evived, 'e'victed or 'd'isowned.
 func decodeNotice(payload string) (store.Notice, bool) {
 	r := record{value: payload}
-	n := store.Notice{
-		Kind: noticeKinds[r.text(noticeKind)], Ticket: r.text(noticeTicket),
-		At: r.number(noticeAt), Number: r.number(noticeNumber), Reason: r.after(noticeNumber),
+	n := store.Notice{Ticket: r.text(noticeTicket), At: r.number(noticeAt), Number: r.number(noticeNumber)}
+	want := noticeNumber.then(1)
+	switch r.text(noticeKind) {
+	case "G":
+		n.Kind = store.Granted
+		n.Want = store.Want(r.number(want))
+		n.Holder = r.after(want)
+	case "g":
+		n.Kind = store.Granted
+		// A script that knows nothing of beats names a time that the key may not reach.
+		if store.FlagsOf(n.Ticket)&store.Beats != 0 {
+			n = store.Notice{Kind: store.Offered, Ticket: n.Ticket}
+		}
+	case "w":
+		n.Kind = store.Due
+	case "W":
+		n.Kind = store.Wanted
+		n.Want = store.Want(r.number(want))
+	case "r":
+		n.Kind = store.Revived
+		n.Name = r.after(noticeNumber)
+	case "e":
+		n.Kind = store.Evicted
+		n.Reason = r.after(noticeNumber)
+	case "d":
+		n.Kind = store.Disowned
 	}
 	return n, !r.bad && n.Kind != 0
 }

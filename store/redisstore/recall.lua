@@ -1,0 +1,86 @@
+-- Returns the functions that tell holders of those who wait. A holder that the
+-- bound on a call's work leaves out learns at its next renewal.
+
+local R = {}
+
+local function has(id, flag)
+  local flags = byte(id, FLAGS_AT) - FLAGS_BYTE
+  return flags > 0 and flags % (2 * flag) >= flag
+end
+
+-- holders yields each holder's id and ticket, while the call has work to spare.
+local function holders()
+  local next = head
+  return function()
+    if next == first or spent >= limit then return nil end
+    local id, r = next, get(next)
+    next = sub(r, NEXT_AT, NEXT_END)
+    spent = spent + 1
+    return id, r
+  end
+end
+
+local function message(letter, id, r, text)
+  spent = spent + 1
+  return letter .. id .. sub(r, EXPIRY_AT, NUMBER_END) .. text
+end
+
+local function post(letter, id, r, text)
+  letters = letters or {}
+  letters[#letters + 1] = id
+  letters[#letters + 1] = message(letter, id, r, text)
+end
+
+-- want is Flags.WantedBy, for a holder and a waiter's id.
+function R.want(id, r, waiter)
+  if waiter == NONE then return WANT_NONE end
+  if has(id, JOINT) then
+    local since, heldSince = sub(get(waiter), SINCE_AT, SINCE_END), sub(r, SINCE_AT, SINCE_END)
+    if sortsAfter(heldSince .. id, since .. waiter) then return WANT_OLDER end
+    if has(waiter, ORDERED) then return WANT_ORDERED end
+    if not has(waiter, JOINT) then return WANT_PLAIN end
+  end
+  return has(id, LINGERS) and WANT_ANY or WANT_NONE
+end
+
+-- tellHolders tells those that need to know that the operation's ticket has queued.
+function R.tellHolders()
+  local left = keen
+  for id, r in holders() do
+    if isKeen(id) then
+      local want = R.want(id, r, me)
+      if want ~= WANT_NONE and byte(r, KEPT_AT) == ZERO_BYTE then post('W', id, r, want) end
+      left = left - 1
+      if left == 0 then return end
+    end
+  end
+end
+
+-- askRevived asks about the holders that an old copy of the data may have brought back.
+function R.askRevived()
+  local before = markKey and group().pauseFrom * 1000 or 0
+  for id, r in holders() do
+    if tonumber(sub(r, NUMBER_AT, NUMBER_END)) >= before then return end
+    local minHold = match(r, '^. %d+ %d+ %- (%d+)', REQUEST_AT)
+    local plain = minHold and (minHold == '0' or #minHold == SINCE_LEN) and byte(r, KEPT_AT) == ZERO_BYTE
+    if plain and has(id, BEATS) then post('r', id, r, match(key, '}:(.*)')) end
+  end
+end
+
+-- busy recalls the holders that linger, and returns the reply to a Try.
+function R.busy()
+  if used == 0 then return {BUSY} end
+  if tonumber(sub(get(head), NUMBER_AT, NUMBER_END)) < micros - LATELY * 1000 then R.askRevived() end
+  if keen == 0 then return {BUSY} end
+  local all, next = true, head
+  for id, r in holders() do
+    local lingers = has(id, LINGERS) and byte(r, KEPT_AT) == ZERO_BYTE
+    all = lingers and send(id, false, message('W', id, r, WANT_ANY)) > 0 and all
+    next = sub(r, NEXT_AT, NEXT_END)
+  end
+  if not all or next ~= NONE then return {BUSY} end
+  return {BUSY, WANT_ANY, get('n' .. head) or ''}
+end
+
+R.post = post
+return R
