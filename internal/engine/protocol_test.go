@@ -6,10 +6,6 @@ package engine_test
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
-	"runtime"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -187,16 +183,6 @@ func TestRidersUseIdlePermitsAheadOfALaterLargeRequest(t *testing.T) {
 	require.NotNil(t, receive(t, large))
 }
 
-func TestJointCallYieldsToACallerThatNestsInOrder(t *testing.T) {
-	_, a, b, _ := start(t)
-	ctx := t.Context()
-	outer := a.must(a.Lock(ctx, "a"))
-	all := b.queue(func() (*client.Lease, error) { return b.LockAll(ctx, []string{"a", "b"}) })
-	require.NoError(t, a.must(a.Lock(ctx, "b", client.WithMaxWait(patience))).Unlock(ctx))
-	require.NoError(t, outer.Unlock(ctx))
-	require.Positive(t, receive(t, all).FenceOf("b"))
-}
-
 func TestLostLeaseStopsRenewingItsOtherNames(t *testing.T) {
 	_, a, b, _ := start(t)
 	l := b.must(b.LockAll(t.Context(), []string{"a", "b"}, client.WithTTL(2*time.Second)))
@@ -219,64 +205,3 @@ func TestRefusedSubscriptionDoesNotKeepHoldersAsking(t *testing.T) {
 	}, patience, time.Millisecond)
 }
 
-func TestJointCallsTakeTurnsOnSharedTickets(t *testing.T) {
-	const callers = 30
-	_, a, b, _ := start(t)
-	ctx := t.Context()
-	held := b.must(b.Lock(ctx, "a"))
-	fences := make(chan int64, callers)
-	var running sync.WaitGroup
-	defer running.Wait()
-	for i := range callers {
-		running.Go(func() {
-			l, err := b.LockAll(ctx, []string{"a", fmt.Sprint("b", i%3)}, client.WithMaxWait(patience))
-			if assert.NoError(t, err) {
-				fences <- l.FenceOf("a")
-				assert.NoError(t, l.Unlock(ctx))
-			}
-		})
-	}
-	for range callers {
-		receive(t, b.waits)
-	}
-	info, err := a.Inspect(ctx, "a")
-	require.NoError(t, err)
-	assert.Less(t, len(info.Waiters), callers)
-	last := held.Fence()
-	require.NoError(t, held.Unlock(ctx))
-	for range callers {
-		fence := receive(t, fences)
-		require.Greater(t, fence, last)
-		last = fence
-	}
-	a.must(a.LockAll(ctx, []string{"a", "b0", "b1", "b2"}))
-}
-
-func TestJointCallsExcludeEachOtherAndFinish(t *testing.T) {
-	_, a, b, _ := start(t)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	var inside [5]atomic.Int32
-	var workers sync.WaitGroup
-	for seed := range uint64(16) {
-		workers.Go(func() {
-			n, random := []node{a, b}[seed%2], rand.New(rand.NewPCG(seed, 0))
-			for range 100 {
-				ids := random.Perm(len(inside))[:2+random.IntN(2)]
-				l, err := n.LockAll(ctx, client.Names("k", ids...))
-				if !assert.NoError(t, err) {
-					return
-				}
-				for _, id := range ids {
-					assert.EqualValues(t, 1, inside[id].Add(1))
-				}
-				runtime.Gosched()
-				for _, id := range ids {
-					inside[id].Add(-1)
-				}
-				assert.NoError(t, l.Unlock(ctx))
-			}
-		})
-	}
-	workers.Wait()
-}

@@ -23,8 +23,10 @@ func (l *Lease) Do(ctx context.Context, fn func(context.Context) error) (err err
 	work.Context, cancel = context.WithCancelCause(l.flow.WithSpan(ctx))
 	defer cancel(nil)
 	l.check()
-	if was := l.startWork(cancel); was != held {
-		return l.Unlock(ctx) // which reports why
+	if !l.startWork(cancel) {
+		ended := l.notHeld()
+		_ = l.Unlock(ctx) // it can only repeat why
+		return ended
 	}
 	defer func() {
 		ended := l.finishWork(ctx)
@@ -37,8 +39,8 @@ func (l *Lease) Do(ctx context.Context, fn func(context.Context) error) (err err
 	return fn(work)
 }
 
-// startWork has the end of a held lease call cancel.
-func (l *Lease) startWork(cancel context.CancelCauseFunc) leaseState {
+// startWork has the end of the lease call cancel, and reports whether it is still held.
+func (l *Lease) startWork(cancel context.CancelCauseFunc) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if other := l.cancelWork; other != nil {
@@ -49,7 +51,7 @@ func (l *Lease) startWork(cancel context.CancelCauseFunc) leaseState {
 	} else {
 		l.cancelWork = cancel
 	}
-	return l.state
+	return l.state == held
 }
 
 // finishWork unlocks after Do's function, which may have done so itself. A release

@@ -62,7 +62,6 @@ func TestAMaximumHoldCountsFromTheGrant(t *testing.T) {
 	})
 }
 
-// A grant keeps the short expiry of a waiting ticket at first.
 func TestAHandedOverLeaseGetsAFullTTLWithTheWatchdogOff(t *testing.T) {
 	sample.run(t, func(t *testing.T, w *world) {
 		const ttl = 5 * time.Second

@@ -5,9 +5,12 @@ package contract
 import (
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/batonlock/baton/store"
 )
 
 // pause returns once every thread of the child has stopped.
@@ -39,7 +42,7 @@ func TestAPausedWaiterDoesNotUseAGrantThatHasExpired(t *testing.T) {
 	sample.run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		holder := n.hold(w.rival)
-		paused := w.spawn(job{TTL: longTTL})
+		paused := w.spawn(job{TTL: shortTTL})
 		w.awaitTickets(key, 1, 1)
 		paused.pause()
 		w.unlock(holder) // the grant waits in its socket
@@ -53,4 +56,33 @@ func TestAPausedWaiterDoesNotUseAGrantThatHasExpired(t *testing.T) {
 		paused.unlock()
 		assert.Equal(t, "live=true lost=false", paused.line())
 	})
+}
+
+func TestAPauseOfUnderHalfTheTTLCostsNoPlaceAndNoLease(t *testing.T) {
+	sample.on(pushing...).of(oneName...).run(t, func(t *testing.T, w *world) {
+		holder := w.node().hold(w.rival)
+		paused := w.spawn(job{TTL: longTTL})
+		w.awaitTickets(key, 1, 1)
+		w.eventually("the child listens", func() bool { return len(w.lanes()) > 0 })
+		next := w.node().queue(w.rival)
+		paused.pause()
+		time.Sleep(store.WaitTTL + moment)
+		w.unlock(holder)
+		time.Sleep(store.WaitTTL + moment)
+		paused.resume()
+
+		fence := paused.fence()
+		require.False(t, next.returned())
+		paused.unlock()
+		assert.Equal(t, "live=true lost=false", paused.line())
+		assert.Greater(t, next.lease().Fence(), fence)
+	})
+}
+
+// lanes lists the channels on which waiters listen for key.
+func (w *world) lanes() (lanes []string) {
+	for _, rdb := range w.server.nodes {
+		lanes = append(lanes, rdb.PubSubChannels(w.context(), w.prefix+"*:"+key+":*").Val()...)
+	}
+	return lanes
 }

@@ -30,8 +30,10 @@ var (
 
 	primitives = []*primitive{mutex, writer, reader, permit, several}
 	// excluding conflict with themselves, oneName have one name, and takingTurns both.
-	excluding   = []*primitive{mutex, writer, permit, several}
-	oneName     = []*primitive{mutex, writer, reader, permit}
+	excluding = []*primitive{mutex, writer, permit, several}
+	oneName   = []*primitive{mutex, writer, reader, permit}
+	// reentering can be re-entered. A semaphore cannot: each call takes its own permits.
+	reentering  = []*primitive{mutex, writer, reader, several}
 	takingTurns = []*primitive{mutex, writer, permit}
 )
 

@@ -13,7 +13,7 @@ import (
 )
 
 func TestANestedCallReentersUpToTheDepthAndTheLastUnlockReleases(t *testing.T) {
-	every.run(t, func(t *testing.T, w *world) {
+	every.of(reentering...).run(t, func(t *testing.T, w *world) {
 		n := w.node(client.WithReentry(3))
 		outer := n.hold(w.own)
 		next := w.node().queue(w.rival) // a nested call does not wait behind it
@@ -32,7 +32,7 @@ func TestANestedCallReentersUpToTheDepthAndTheLastUnlockReleases(t *testing.T) {
 }
 
 func TestANestedCallWithoutTheOptionIsRefusedAtOnce(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	sample.of(reentering...).run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		outer := n.hold(w.own)
 		between := n.hold(only("other").under(outer.Context()))
@@ -43,7 +43,7 @@ func TestANestedCallWithoutTheOptionIsRefusedAtOnce(t *testing.T) {
 }
 
 func TestAnInnerUnlockKeepsTheLockAndItsRenewal(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	sample.of(reentering...).run(t, func(_ *testing.T, w *world) {
 		n := w.node(short, client.WithReentry(2))
 		outer := n.hold(w.own)
 		w.unlock(n.hold(w.own.under(outer.Context())))
@@ -65,7 +65,7 @@ func TestOnlyALiveLeaseOfTheSameClientIsReentered(t *testing.T) {
 }
 
 func TestALossEndsEveryNestedLease(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	sample.of(reentering...).run(t, func(t *testing.T, w *world) {
 		n := w.node(short, client.WithReentry(2))
 		outer := n.hold(w.own)
 		inner := n.hold(w.own.under(outer.Context()))

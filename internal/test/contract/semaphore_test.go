@@ -77,17 +77,38 @@ func TestEveryPermitIsInUseWithLongHolds(t *testing.T) {
 	}
 }
 
-func TestASizeThatDisagreesWithTheLiveOneIsRefusedAtOnce(t *testing.T) {
+func TestASemaphoreIsResizedWithoutPassingAnyonesLimit(t *testing.T) {
 	stores.run(t, func(t *testing.T, w *world) {
-		a, b := w.node(), w.node()
-		l := a.hold(permits(3, 3))
-		for _, n := range []*node{a, b} {
-			assert.Contains(t, n.refused(client.ErrInvalid, permits(1, 5)), "live size 3")
-			n.refused(client.ErrInvalid, permits(4, 3))
+		old, grown := w.node(), w.node()
+		old.refused(client.ErrInvalid, permits(5, 4))
+		job := old.take(permits(1, 4))
+		first := grown.take(permits(3, 8))
+		grown.busy(permits(1, 8))
+		info := w.inspect(key)
+		assert.Equal(t, []int{4, 4}, []int{info.PermitsInUse, info.Size})
+
+		more := grown.queue(permits(5, 8))
+		w.unlock(job)
+		more.lease()
+		info = w.inspect(key)
+		assert.Equal(t, []int{8, 8}, []int{info.PermitsInUse, info.Size})
+
+		shrunk := old.queue(permits(1, 4))
+		w.unlock(first)
+		w.stillWaiting(shrunk)
+		w.serve(more.got, shrunk)
+	})
+}
+
+func TestEachNestedAcquireTakesPermitsOfItsOwn(t *testing.T) {
+	stores.run(t, func(t *testing.T, w *world) {
+		for _, n := range []*node{w.node(), w.node(client.WithReentry(7))} {
+			first := n.hold(permits(1, 2))
+			second := n.hold(permits(1, 2).under(first.Context()))
+			assert.NotEqual(t, first.Fence(), second.Fence())
+			n.busy(permits(1, 2).under(second.Context()))
+			w.unlock(first, second)
 		}
-		w.tickets(key, 1, 0)
-		w.unlock(l)
-		b.take(permits(5, 5))
 	})
 }
 

@@ -147,17 +147,46 @@ func TestARiderIsNotSeatedOnATicketThatTheServerHasNotConfirmedLately(t *testing
 	})
 }
 
-func TestAForcedReleaseEndsOneRiderAndTheRestQueueAgain(t *testing.T) {
+func TestAForcedReleaseIsAimedAtOneTurnAndTheRestKeepTheirPlaces(t *testing.T) {
 	turns.run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		holder, calls := n.ride(3, short)
 		other := w.node().queue(w.rival)
 		w.unlock(holder)
-		w.unlock(calls[0].lease())
+		first := calls[0].lease()
+		w.unlock(first)
 		second := calls[1].lease()
+		assert.ErrorIs(t, w.operator().ForceReleaseIf(w.context(), key, first.Fence(), "test"), client.ErrNotHeld)
+		require.NoError(t, second.Renew(w.context()))
+
 		require.NoError(t, w.operator().ForceReleaseIf(w.context(), key, second.Fence(), "test"))
 		assert.ErrorIs(t, w.ended(second), client.ErrLost)
-		w.serve(other.lease(), calls[2])
+		// The rival may have been let in before the next caller had queued again.
+		w.eventually("one of them enters", func() bool { return other.returned() || calls[2].returned() })
+		last := w.node().queue(w.rival)
+		if other.returned() {
+			w.eventually("the next caller has queued again", func() bool { return w.has(key, 1, 2) })
+			w.serve(other.lease(), calls[2], last)
+		} else {
+			w.serve(calls[2].lease(), other, last)
+		}
+	})
+}
+
+func TestNoTurnStartsOnceARivalMayHaveEntered(t *testing.T) {
+	turns.on(polling, sqlDB).run(t, func(t *testing.T, w *world) {
+		n := w.node()
+		holder, calls := n.ride(5)
+		next, last := w.node().queue(w.rival), w.node().queue(w.rival)
+		w.unlock(holder)
+		first := calls[0].lease()
+		require.NoError(t, w.operator().ForceRelease(w.context(), key, "test"))
+		rival := next.lease()
+
+		assert.ErrorIs(t, first.Do(w.context(), func(context.Context) error { return nil }), client.ErrLost)
+		w.awaitTickets(key, 1, 2)
+		w.stillWaiting(calls[1:]...)
+		w.serve(rival, append(calls[1:], last)...)
 	})
 }
 

@@ -111,14 +111,18 @@ func TestDoReportsALossThatOnlyItsUnlockFinds(t *testing.T) {
 	})
 }
 
-func TestAFailedUnlockDoesNotMaskTheFunctionsError(t *testing.T) {
-	stores.on(single, sqlDB).run(t, func(t *testing.T, w *world) {
+func TestDoReturnsWhatItsFunctionDidWhenOnlyTheReleaseFails(t *testing.T) {
+	sample.on(single, cluster, sqlDB).run(t, func(t *testing.T, w *world) {
 		n := w.faulty()
-		err := n.Do(w.context(), key, func(context.Context) error { n.proxy.Cut(); return errWork })
-		assert.ErrorIs(t, err, errWork)
-		assert.NotEqual(t, errWork, err, "the unlock's error is missing")
-		n.proxy.Restore()
-		w.awaitFree() // long before the TTL
+		for i, result := range []error{nil, errWork} {
+			assert.Equal(t, result, n.hold(w.own).Do(w.context(), func(context.Context) error {
+				n.proxy.Cut()
+				return result
+			}))
+			assert.Error(t, n.await(i+1, hooks.Release)[i].Err)
+			n.proxy.Restore()
+			w.awaitFree() // long before the TTL
+		}
 	})
 }
 
