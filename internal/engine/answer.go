@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -113,9 +114,7 @@ func (t *ticket) queued(m *message, sent, now time.Time) {
 		p.advance(now) // its grant overtook this reply, and may need confirming
 		return
 	case t.state == sending:
-		if p.rank == 0 {
-			p.rank = m.Now
-		}
+		t.noteRank(m, now)
 		t.since = now
 		t.setState(queued)
 		behind := blocker{trace: currentTrace(m.Holder, m.HolderNote), ahead: m.Ahead}
@@ -134,8 +133,21 @@ func (t *ticket) queued(m *message, sent, now time.Time) {
 	if !t.clearDoubt(sent) && t.unanswered == 0 {
 		t.ask(now)
 	}
-	if t == line.first() {
+	if t == line.first() || m.Wake > 0 {
 		line.planCheck(&m.Reply, sent)
+	}
+}
+
+// noteRank records where the server may have queued the ticket.
+func (t *ticket) noteRank(m *message, now time.Time) {
+	p := t.party
+	t.latestRank = cmp.Or(m.Since, m.Now)
+	if p.rank != 0 {
+		return
+	}
+	p.rank = m.Now
+	if t.batch == 0 || m.Resent {
+		p.rank -= now.Sub(t.since).Milliseconds() + 1 // an earlier attempt may have queued it
 	}
 }
 

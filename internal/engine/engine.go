@@ -57,6 +57,7 @@ type Engine struct {
 	lines   map[string]*line
 	tickets map[string]*ticket // by id, until they are gone
 	serial  int64              // of the last ticket, note or stalled call
+	batches uint32             // how many have been sent
 	outbox  []*message
 	// holds counts those that wait or are seated, and leaving the tickets in that state.
 	holds, leaving int

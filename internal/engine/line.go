@@ -1,7 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"container/heap"
+	"maps"
+	"math"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/batonlock/baton/store"
@@ -15,6 +20,8 @@ type line struct {
 	head, tail *party
 	// waiting and seated count its holds, and pending its tickets that are not yet granted.
 	waiting, seated, pending int
+	// placed counts the pending tickets that take one of the store's places.
+	placed int
 	// pauseEnd is when the last pause that the server told it of ends.
 	pauseEnd time.Time
 	// lasting says that it has seen a heartbeat.
@@ -127,12 +134,50 @@ func (l *line) Ring(now time.Time) {
 	l.check(now)
 }
 
-// check has the first ticket ask. That also makes the server apply its rule.
+// check asks where the line stands. That also makes the server apply its rule.
 func (l *line) check(now time.Time) {
-	if t := l.first(); t != nil {
-		l.checked = now
+	if l.first() == nil {
+		return
+	}
+	l.checked = now
+	for _, t := range l.contenders() {
 		t.ask(now)
 	}
+}
+
+// contenders returns the tickets that may be this client's first on the server, which
+// is nearly always only the first in the heap. But batches can pass each other within
+// a millisecond, and an Acquire that was resent may have queued at either attempt.
+func (l *line) contenders() []*ticket {
+	const most = 8
+	// The server keeps the order of a batch's tickets, if they have the same flags.
+	type run struct {
+		batch uint32
+		id    string
+	}
+	first := l.first()
+	if first.latestRank < l.queued.rankAt(1) && first.latestRank < l.queued.rankAt(2) {
+		return l.queued[:1]
+	}
+	heads := map[run]*ticket{}
+	var visit func(i int)
+	visit = func(i int) {
+		if i > 0 && l.queued.rankAt(i) > first.latestRank {
+			return
+		}
+		t := l.queued[i]
+		r := run{t.batch, t.id[:store.ClientLen+2]}
+		if t.batch == 0 {
+			r.id = t.id
+		}
+		if head := heads[r]; head == nil || compareTickets(t, head) < 0 {
+			heads[r] = t
+		}
+		visit(2*i + 1)
+		visit(2*i + 2)
+	}
+	visit(0)
+	return slices.SortedFunc(maps.Values(heads), compareTickets)[:min(len(heads), most)]
 }
 
 // checkNext follows a grant that no notice told of: there may be more of them.
@@ -187,10 +232,22 @@ func (l *line) planCheck(reply *store.Reply, sent time.Time) {
 // that the line keeps a ticket ahead of later callers while the next are on their way.
 func (l *line) full(p *party) bool {
 	places := l.engine.places
-	if places == 0 || p.kind != store.Acquire || p.together() || p.Owner != "" || p.ticketed {
+	if places == 0 || p.kind != store.Acquire || !p.takesPlaces() || p.ticketed {
 		return false
 	}
-	return l.pending >= places+p.Size/p.Weight || l.crowd != nil && len(l.backlog) > 0 && l.backlog[0] != p
+	return l.placed >= places+p.Size/p.Weight || l.crowd != nil && len(l.backlog) > 0 && l.backlog[0] != p
+}
+
+// takesPlaces reports whether p's tickets count against the store's places. Those of
+// readers and owners never wait for one, so they may be behind the backlog in rank.
+func (p *party) takesPlaces() bool { return !p.together() && p.Owner == "" }
+
+// countPending adds n to the tickets of p that are not yet granted.
+func (l *line) countPending(p *party, n int) {
+	l.pending += n
+	if p.takesPlaces() {
+		l.placed += n
+	}
 }
 
 // holdBack puts p in the backlog.
@@ -229,11 +286,19 @@ type queuedTickets []*ticket
 
 func (q queuedTickets) Len() int { return len(q) }
 
-func (q queuedTickets) Less(i, j int) bool {
-	if a, b := q[i].party.rank, q[j].party.rank; a != b {
-		return a < b
+func (q queuedTickets) Less(i, j int) bool { return compareTickets(q[i], q[j]) < 0 }
+
+// compareTickets orders by rank, and then by serial.
+func compareTickets(a, b *ticket) int {
+	return cmp.Or(cmp.Compare(a.party.rank, b.party.rank), strings.Compare(a.id[store.ClientLen+2:], b.id[store.ClientLen+2:]))
+}
+
+// rankAt returns the rank of q[i], or one after all others if there is none.
+func (q queuedTickets) rankAt(i int) int64 {
+	if i >= len(q) {
+		return math.MaxInt64
 	}
-	return q[i].id[store.ClientLen+2:] < q[j].id[store.ClientLen+2:]
+	return q[i].party.rank
 }
 
 func (q queuedTickets) Swap(i, j int) {

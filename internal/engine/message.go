@@ -88,10 +88,17 @@ func (e *Engine) send(messages []*message) {
 func (e *Engine) exchange(ctx context.Context, messages []*message) {
 	ops := make([]*store.Op, 0, len(messages))
 	e.mu.Lock()
+	e.batches++
 	for _, m := range messages {
 		t := m.ticket
 		if t != nil && t.state >= leaving && !m.releases() {
 			continue
+		}
+		if t != nil && m.acquires() {
+			t.batch = 0
+			if !t.sent {
+				t.batch = e.batches
+			}
 		}
 		if t != nil {
 			t.sent = true

@@ -46,8 +46,12 @@ type ticket struct {
 	early []store.Notice
 	// recalledAt is when a try first found the lock lingering elsewhere.
 	recalledAt time.Time
-	// While it is queued: its index in the line's heap.
-	place int32
+	// While it is queued: its index in the line's heap, and what [line.contenders] goes by.
+	// batch is that of its Acquire, or 0 if it took several. The server's rank for it lies
+	// between the party's and latestRank.
+	place      int32
+	batch      uint32
+	latestRank int64
 
 	// Once it is granted.
 	number int64
@@ -100,7 +104,7 @@ func (p *party) issue(now time.Time) {
 	t.seated = t.oneSeat[:0]
 	p.tickets = append(p.tickets, t)
 	p.ticketed = true
-	p.line.pending++
+	p.line.countPending(p, 1)
 	e.tickets[t.id] = t
 	e.startHeart(now)
 	t.acquire()
@@ -117,13 +121,12 @@ func (t *ticket) acquire() {
 	if p.kind != store.Acquire {
 		return
 	}
+	// The rank keeps its place even if the server has lost the leader.
+	m.Since = p.rank
 	if leader := p.leader(); leader != nil {
 		m.After = leader.id
-	} else if p.rank != 0 {
-		m.Since = p.rank
-		if before := p.prev; before != nil && len(before.tickets) > 0 && before.rank != 0 && before.rank <= p.rank {
-			m.After = before.tickets[0].id
-		}
+	} else if before := p.prev; before != nil && len(before.tickets) > 0 && before.rank != 0 && before.rank <= p.rank {
+		m.After = before.tickets[0].id
 	}
 	if p.line.extraCallers() > 0 && p.line.countsCallers() {
 		m.Note = t.newNote(note{})
@@ -141,7 +144,7 @@ func (t *ticket) setState(state ticketState) {
 		p.line.enqueue(t)
 	}
 	if was < granted && state >= granted {
-		p.line.pending--
+		p.line.countPending(p, -1)
 	}
 	if t.next != nil {
 		t.next.clear(e)
