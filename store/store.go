@@ -155,9 +155,9 @@ type Listener interface {
 	// Doubt reports that the server may be another than it was, or may have lost
 	// data. The client beats at once.
 	Doubt()
-	// CutOff reports that the server may have been replaced where this client cannot
-	// see. The client's holders lose their leases at once.
-	CutOff(err error)
+	// CutOff reports that a shard's server (see [Session.Shard]) may have been replaced
+	// where this client cannot see. The client's holders there lose their leases at once.
+	CutOff(shard string, err error)
 	// Warn reports a server setting that endangers locks.
 	Warn(err error)
 	// Active reports whether the client holds or awaits any lock.

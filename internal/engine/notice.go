@@ -76,12 +76,15 @@ func (l *listener) Doubt() {
 	e.beatNow(time.Now())
 }
 
-func (l *listener) CutOff(err error) {
+func (l *listener) CutOff(shard string, err error) {
 	e := (*Engine)(l)
 	e.mu.Lock()
 	defer e.unlock()
 	cause := fmt.Errorf("%w: %w", ErrLost, err)
 	e.eachTicket(func(t *ticket, now time.Time) {
+		if e.session.Shard(t.party.line.name) != shard {
+			return
+		}
 		if t.state == granted {
 			t.vanish(cause, now)
 		} else if t.state < granted {

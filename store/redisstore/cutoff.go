@@ -105,7 +105,7 @@ func (c *census) count(n *node) {
 	c.blind = history == nil
 	if c.blind {
 		c.lost = false
-		c.judge(n, hearing{}, now)
+		c.judge(hearing{}, now)
 		return
 	}
 	if history[1] != c.history {
@@ -123,7 +123,7 @@ func (c *census) count(n *node) {
 	moreReplicas := c.replicas.see(len(listed), now, well)
 	moreSentinels := c.sentinels.see(h.heard, now, well)
 	c.lost = live < c.replicas.count
-	c.judge(n, h, now)
+	c.judge(h, now)
 
 	if moreReplicas || moreSentinels || now.Sub(c.saved) > forgetAfter {
 		c.saved = now
@@ -148,7 +148,7 @@ func (c *census) begin(history, saved string, now time.Time) {
 	c.sentinels.see(sentinels, now, false)
 }
 
-func (c *census) judge(n *node, h hearing, now time.Time) {
+func (c *census) judge(h hearing, now time.Time) {
 	w := c.watch
 	suspect := c.lost && c.unheard(h)
 	switch {
@@ -167,7 +167,7 @@ func (c *census) judge(n *node, h hearing, now time.Time) {
 		}
 		err := fmt.Errorf("%w: it has lost a replica, and no majority of its sentinels is heard", errCutOff)
 		if w.cutOff.Swap(&err) == nil {
-			w.session.cutOff(n, err)
+			w.session.cfg.Listener.CutOff("", err)
 		}
 	}
 	if !c.admitted {
@@ -175,8 +175,6 @@ func (c *census) judge(n *node, h hearing, now time.Time) {
 		close(w.admitted)
 	}
 }
-
-func (s *session) cutOff(_ *node, err error) { s.cfg.Listener.CutOff(err) }
 
 // checkMinority follows a CLUSTERDOWN from n. A primary that is cut off stops by
 // itself, but its clients' holders would go on for the rest of their TTL. Every node
@@ -189,7 +187,7 @@ func (s *session) checkMinority(n *node) {
 	}
 	members := redis.NewStringCmd(s.life, "cluster", "nodes")
 	if n.ask(s.life, true, members) == nil && replaceable(members.Val()) {
-		s.cutOff(n, fmt.Errorf("%w: it reaches neither a majority of the cluster's primaries nor all its replicas", errCutOff))
+		s.cfg.Listener.CutOff(n.addr, fmt.Errorf("%w: it reaches neither a majority of the cluster's primaries nor all its replicas", errCutOff))
 	}
 }
 
