@@ -263,6 +263,7 @@ func (t *ticket) vanish(cause error, now time.Time) {
 	t.settle(cause)
 	t.leave(now)
 	p.open = false
+	p.displaced = true
 	p.persistent = p.persistent || t.count > 0
 	p.stopLingering(now)
 	if p.kind == store.Seize || p.kind == store.Try && t.count == 0 {

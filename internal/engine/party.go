@@ -83,6 +83,8 @@ type party struct {
 	// queued says that it has had to wait, and persistent that its caller has. Either
 	// makes it outlast an outage.
 	queued, persistent bool
+	// displaced says that one of its tickets has vanished.
+	displaced bool
 	// lingers says that it may stay when it has no caller.
 	lingers bool
 	done    bool

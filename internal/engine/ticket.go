@@ -121,9 +121,13 @@ func (t *ticket) acquire() {
 	if p.kind != store.Acquire {
 		return
 	}
-	// The rank keeps its place even if the server has lost the leader.
-	m.Since = p.rank
-	if leader := p.leader(); leader != nil {
+	leader := p.leader()
+	// A leader gives the exact place, and a rank only the millisecond. But a server that
+	// has lost one of the party's tickets may have lost the leader too.
+	if leader == nil || p.displaced {
+		m.Since = p.rank
+	}
+	if leader != nil {
 		m.After = leader.id
 	} else if before := p.prev; before != nil && len(before.tickets) > 0 && before.rank != 0 && before.rank <= p.rank {
 		m.After = before.tickets[0].id
