@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/txn"
 )
 
 // size is that of every semaphore.
@@ -22,10 +23,13 @@ type call struct {
 	Mode    client.Mode
 	Permits int
 	// Nested takes Names with a call for each, in their order. It is only for "work".
-	Nested     bool
-	Try, Force bool
+	Nested bool
+	Try    bool
+	// Force and Keep are only for "transact".
+	Force bool
+	Keep  time.Duration
 
-	TTL, MinHold, Keep    time.Duration
+	TTL, MinHold          time.Duration
 	Owner, Content, Label string
 }
 
@@ -38,6 +42,25 @@ func (c call) acquire(ctx context.Context, locks *client.Client) (*client.Lease,
 			claims[i].Size = size
 		}
 	}
+	return locks.Acquire(ctx, claims, c.options()...)
+}
+
+// transact runs a transaction on the names, and returns the fence of the first.
+func (c call) transact(ctx context.Context, locks *client.Client) (fence int64, err error) {
+	steps := make([]txn.Step, len(c.Names))
+	for i, name := range c.Names {
+		steps[i] = txn.Step{Lock: name, Force: c.Force, Keep: c.Keep}
+	}
+	steps[0].Commit = func(ctx context.Context) error {
+		lease, _ := client.FromContext(ctx)
+		fence = lease.FenceOf(c.Names[0])
+		return nil
+	}
+	err = txn.Run(ctx, locks, steps, c.options()...)
+	return fence, err
+}
+
+func (c call) options() []client.LockOption {
 	opts := []client.LockOption{client.WithContent(c.Content), client.WithLabel(c.Label)}
 	if c.TTL > 0 {
 		opts = append(opts, client.WithTTL(c.TTL))
@@ -48,7 +71,7 @@ func (c call) acquire(ctx context.Context, locks *client.Client) (*client.Lease,
 	if c.Owner != "" {
 		opts = append(opts, client.WithOwner(c.Owner))
 	}
-	return locks.Acquire(ctx, claims, opts...)
+	return opts
 }
 
 // hold is one name's part in one lease. Its times are those of [now].

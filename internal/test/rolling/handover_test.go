@@ -131,7 +131,6 @@ func TestAForcedReleaseCrossesVersions(t *testing.T) {
 			}
 			holder.then("await the end").fails(client.ErrLost)
 			holder.then("unlock").fails(client.ErrNotHeld)
-			successor.then("unlock").ok()
 		}
 		// The waiter is of each version in turn.
 		for _, p := range []*process{a, b} {
@@ -139,15 +138,17 @@ func TestAForcedReleaseCrossesVersions(t *testing.T) {
 			waiter := p.queue(1, mutex("force"))
 			b.send(request{Do: "force", Name: "force"}).ok()
 			lost(holder, waiter)
+			waiter.then("unlock").ok()
 
 			holder = a.hold(reader("if"))
 			waiter = p.queue(1, writer("if"))
 			b.send(request{Do: "force if", Name: "if", Fence: holder.ok().Fence / 2}).fails(client.ErrNotHeld)
 			b.send(request{Do: "force if", Name: "if", Fence: holder.ok().Fence}).ok()
 			lost(holder, waiter)
+			waiter.then("unlock").ok()
 		}
 		holder := a.hold(mutex("seize"))
-		lost(holder, b.acquire(call{Names: []string{"seize"}, Force: true}))
+		lost(holder, b.send(request{Do: "transact", Call: call{Names: []string{"seize"}, Force: true}}))
 	})
 }
 
@@ -180,7 +181,7 @@ func TestWhatOneVersionKeptOpensWholeInTheOther(t *testing.T) {
 			{call{Names: []string{text}, MinHold: time.Hour}, "unlock"},
 			{call{Names: []string{"read"}, Mode: client.Read, MinHold: time.Hour}, "unlock"},
 			{call{Names: []string{"permits"}, Mode: client.Permits, Permits: 2, MinHold: time.Hour}, "unlock"},
-			{call{Names: []string{"keep:a", "keep:b"}, Keep: time.Hour}, "keep"},
+			{call{Names: []string{"keep:a", "keep:b"}, Keep: time.Hour}, "transact"},
 			{call{Names: []string{"left"}, TTL: time.Hour}, "renew"},
 			{call{Names: []string{"owned"}, TTL: time.Hour, Owner: "token"}, "detach"},
 		}
@@ -189,7 +190,11 @@ func TestWhatOneVersionKeptOpensWholeInTheOther(t *testing.T) {
 		for _, k := range kept {
 			k.call.Content = "content " + text
 			k.call.Label = "label " + text
-			a.hold(k.call).then(k.end).ok()
+			if k.end == "transact" {
+				a.send(request{Do: k.end, Call: k.call}).ok()
+			} else {
+				a.hold(k.call).then(k.end).ok()
+			}
 			for _, name := range k.call.Names {
 				holders := a.inspect(name).Holders
 				require.Len(t, holders, 1, name)

@@ -117,6 +117,8 @@ func (w *worker) serve(ctx context.Context, q request) (r reply, err error) {
 		}
 		w.leases.Store(q.ID, lease)
 		r.Fence = lease.FenceOf(q.Call.Names[0])
+	case "transact":
+		r.Fence, err = q.Call.transact(ctx, w.client)
 	case "inspect":
 		r.Info, err = w.client.Inspect(ctx, q.Name)
 	case "force":
@@ -146,8 +148,6 @@ func use(ctx context.Context, lease *client.Lease, do string) error {
 		return lease.Downgrade(ctx)
 	case "upgrade":
 		return lease.Upgrade(ctx)
-	case "keep":
-		return lease.Unlock(ctx)
 	case "await the end":
 		<-lease.Context().Done()
 		return context.Cause(lease.Context())

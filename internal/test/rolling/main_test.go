@@ -18,9 +18,6 @@ import (
 	"github.com/batonlock/baton/internal/test/testenv"
 )
 
-// here is this package's folder, from the module's root.
-const here = "internal/test/rolling"
-
 func TestMain(m *testing.M) { os.Exit(harness.Run(m, 12)) }
 
 // programs is a folder with the worker of each version.
@@ -61,20 +58,59 @@ func build() (programs, error) {
 }
 
 func buildRelease(dir string) error {
-	archive := filepath.Join(dir, "release.tar")
-	for _, cmd := range []*exec.Cmd{git("archive", "--prefix=tree/", "-o", archive, release()), exec.Command("tar", "-xf", archive, "-C", dir)} {
-		if text, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w\n%s", strings.Join(cmd.Args, " "), err, text)
-		}
-	}
-	worker := filepath.Join(dir, "tree", here)
-	if err := os.RemoveAll(worker); err != nil {
+	tree, err := releaseTree()
+	if err != nil {
 		return err
 	}
+	worker, err := os.MkdirTemp(tree, "worker")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(worker)
 	if err := os.CopyFS(worker, os.DirFS(".")); err != nil {
 		return err
 	}
 	return harness.Build(worker, ".", filepath.Join(dir, "old"))
+}
+
+// releaseTree returns a folder with the release's files. It is the same one each
+// time, because Go's build cache knows a package by its folder.
+func releaseTree() (string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	tree := filepath.Join(cache, "baton", "release-"+release())
+	if exists(tree) {
+		return tree, nil
+	}
+	if err := os.MkdirAll(filepath.Dir(tree), 0o755); err != nil {
+		return "", err
+	}
+	scratch, err := os.MkdirTemp(filepath.Dir(tree), "scratch")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(scratch)
+	archive := filepath.Join(scratch, "release.tar")
+	for _, cmd := range []*exec.Cmd{
+		git("archive", "--prefix=tree/", "-o", archive, release()),
+		exec.Command("tar", "-xf", archive, "-C", scratch),
+	} {
+		if text, err := cmd.CombinedOutput(); err != nil {
+			return "", fmt.Errorf("%v: %w\n%s", cmd, err, text)
+		}
+	}
+	// Another run may have got there first.
+	if err := os.Rename(filepath.Join(scratch, "tree"), tree); !exists(tree) {
+		return "", err
+	}
+	return tree, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 var (
@@ -121,6 +157,10 @@ func (s site) start(t *testing.T, version string) *process {
 	p := &process{Child: harness.Spawn(t, cmd), t: t, version: version, replies: map[int]reply{}}
 	p.pid = cmd.Process.Pid
 	require.NoError(t, p.Send(s))
-	p.inspect("ready")
+	var r reply
+	harness.Eventually(t, "the worker reaches the server", func() bool {
+		r = p.send(request{Do: "inspect", Name: "ready"}).reply()
+		return r.Err == ""
+	}, func() any { return r.Err })
 	return p
 }
