@@ -1,67 +1,93 @@
-// Inventory is a flash sale: 60 buyers on three servers want 25 items. A guarded
-// function reads the stock and writes it back, and nothing is oversold.
+// Inventory is a flash sale as an HTTP service. Run as many as you like on one Redis:
+// they never oversell, shed the load that they cannot serve in time, and finish
+// their sales before they exit on SIGTERM.
+//
+//	go run ./examples/inventory &
+//	curl -X POST localhost:8080/buy/42
 package main
 
 import (
 	"context"
 	"errors"
-	"sync/atomic"
+	"flag"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/examples/internal/demo"
 )
 
-const stock, buyers = 25, 60
+// grace is how long sales may take to finish after SIGTERM.
+const grace = 20 * time.Second
 
-var errSoldOut = errors.New("sold out")
-
-type shop struct{ *demo.Env }
-
-// sell is not safe without the lock: two buyers could both read the last item.
-func (s shop) sell(ctx context.Context, sku int) (left int, err error) {
-	key := s.Key(lockOf(sku))
-	if left, err = s.Redis.Get(ctx, key).Int(); err != nil {
-		return 0, err
-	}
-	if left == 0 {
-		return 0, errSoldOut
-	}
-	return left - 1, s.Redis.Set(ctx, key, left-1, 0).Err()
+type settings struct {
+	Redis, Listen     string
+	Stock, MaxWaiters int
+	Payment, Deadline time.Duration
 }
 
-func lockOf(sku int) string { return client.Name("sku", sku) }
+func main() {
+	var s settings
+	flag.StringVar(&s.Redis, "redis", "", demo.RedisUsage)
+	flag.StringVar(&s.Listen, "listen", "localhost:8080", "the `address` to serve on")
+	flag.IntVar(&s.Stock, "stock", 1000, "how many there are of each item")
+	flag.IntVar(&s.MaxWaiters, "max-waiters", 100, "how many requests for one item may wait in this process")
+	flag.DurationVar(&s.Payment, "payment", 20*time.Millisecond, "how long a sale takes")
+	flag.DurationVar(&s.Deadline, "deadline", 500*time.Millisecond, "how long a request may take")
+	flag.Parse()
+	if err := serve(s); err != nil {
+		log.Fatal(err)
+	}
+}
 
-func main() { demo.Main(run) }
+func serve(s settings) error {
+	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
 
-func run(ctx context.Context, env *demo.Env) error {
-	servers, err := env.Clients(3)
+	options, stopServer, err := demo.Server(s.Redis)
 	if err != nil {
 		return err
 	}
-	const sku = 42
-	if err := env.Redis.Set(ctx, env.Key(lockOf(sku)), stock, 0).Err(); err != nil {
-		return err
-	}
-	var sold, refused atomic.Int32
-	err = demo.Parallel(buyers, func(i int) error {
-		buy := client.Guard(servers[i%len(servers)], lockOf, shop{env}.sell)
-		switch _, err := buy(ctx, sku); {
-		case err == nil:
-			sold.Add(1)
-		case errors.Is(err, errSoldOut):
-			refused.Add(1)
-		default:
-			return err
-		}
-		return nil
-	})
+	defer stopServer()
+	rdb := redis.NewClient(options)
+	defer rdb.Close()
+	locks, err := client.New(rdb, client.WithPrefix(prefix), client.WithMaxWaiters(s.MaxWaiters))
 	if err != nil {
 		return err
 	}
-	left, err := env.Redis.Get(ctx, env.Key(lockOf(sku))).Int()
+	defer locks.Close()
+
+	listener, err := net.Listen("tcp", s.Listen)
 	if err != nil {
 		return err
 	}
-	env.Printf("%d buyers for %d items: %d sold, %d turned away, %d left\n", buyers, stock, sold.Load(), refused.Load(), left)
-	return nil
+	fmt.Println("listening on", listener.Addr())
+	server := &http.Server{Handler: newShop(s, rdb, locks), ReadHeaderTimeout: 5 * time.Second}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-stopping.Done():
+		stop() // a second signal kills the process
+		return drain(server, locks)
+	}
+}
+
+// drain turns the waiting requests away, and lets those that hold a lock finish.
+func drain(server *http.Server, locks *client.Client) error {
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	answered := make(chan error)
+	go func() { answered <- server.Shutdown(ctx) }() // accepts no more requests
+	err := locks.Shutdown(ctx)                       // fails the waiters, and waits for the holders
+	return errors.Join(err, <-answered)              // only now may Redis be closed
 }

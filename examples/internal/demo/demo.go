@@ -21,6 +21,9 @@ import (
 	"github.com/batonlock/baton/locktest"
 )
 
+// RedisUsage describes the -redis flag.
+const RedisUsage = "`URL` of a Redis server, such as redis://localhost:6379 (default: an embedded one)"
+
 // Program is the body of an example.
 type Program func(ctx context.Context, env *Env) error
 
@@ -44,7 +47,7 @@ type Env struct {
 // Main parses the flags, runs program until it returns or is interrupted, and
 // exits with status 1 if it fails.
 func Main(program Program) {
-	url := flag.String("redis", "", "`URL` of a Redis server, such as redis://localhost:6379 (default: an embedded one)")
+	url := flag.String("redis", "", RedisUsage)
 	flag.Parse()
 	if flag.NArg() > 0 {
 		flag.Usage()
@@ -52,7 +55,8 @@ func Main(program Program) {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := Run(ctx, *url, os.Stdout, program)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -72,19 +76,11 @@ func Output(t testing.TB, program Program) string {
 // Run runs program on the server at url, or on an embedded one if url is empty.
 func Run(ctx context.Context, url string, out io.Writer, program Program) error {
 	e := &Env{Embedded: url == "", prefix: "baton-example-" + rand.Text()[:8], out: out, keys: map[string]bool{}}
-	if e.Embedded {
-		srv, err := locktest.Start()
-		if err != nil {
-			return err
-		}
-		defer srv.Close()
-		url = "redis://" + srv.Addr()
-	}
-	options, err := redis.ParseURL(url)
+	options, stop, err := Server(url)
 	if err != nil {
-		// The parser's error may quote the password.
-		return errors.New("-redis takes a URL like redis://user:password@host:6379/0")
+		return err
 	}
+	defer stop()
 	e.options = *options
 	e.Redis = e.connect()
 	defer e.close()
@@ -92,6 +88,24 @@ func Run(ctx context.Context, url string, out io.Writer, program Program) error 
 		return fmt.Errorf("reaching Redis at %s: %w", options.Addr, err)
 	}
 	return program(ctx, e)
+}
+
+// Server returns the options that reach the server at url. If url is empty it
+// starts an embedded one, which runs until stop is called.
+func Server(url string) (options *redis.Options, stop func(), err error) {
+	if url == "" {
+		srv, err := locktest.Start()
+		if err != nil {
+			return nil, nil, err
+		}
+		return &redis.Options{Addr: srv.Addr()}, srv.Close, nil
+	}
+	options, err = redis.ParseURL(url)
+	if err != nil {
+		// The parser's error may quote the password.
+		return nil, nil, errors.New("-redis takes a URL like redis://user:password@host:6379/0")
+	}
+	return options, func() {}, nil
 }
 
 func (e *Env) connect() *redis.Client {
