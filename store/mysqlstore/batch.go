@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"math"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -56,6 +54,9 @@ func (b *batch) add(jobs []*job) {
 			b.rows = append(b.rows, r)
 		}
 		r.jobs = append(r.jobs, j)
+		if j.Kind != store.Renew || j.Urgent() {
+			r.due = time.Time{}
+		}
 	}
 	// Two statements that lock rows in the same order cannot deadlock.
 	slices.SortFunc(b.rows, func(x, y *row) int { return bytes.Compare(x.id[:], y.id[:]) })
@@ -69,32 +70,34 @@ func (b *batch) drop(unwanted func(*job) bool) {
 	})
 }
 
-// round makes one attempt at each row.
-func (b *batch) round(ctx context.Context) {
-	for page := range slices.Chunk(b.rows, pageRows) {
+// round makes one attempt at each row that is due. It returns how long it is until
+// a row that is left is due again.
+func (b *batch) round(ctx context.Context) time.Duration {
+	now := time.Now()
+	due := slices.DeleteFunc(slices.Clone(b.rows), func(r *row) bool { return r.due.After(now) })
+	for page := range slices.Chunk(due, pageRows) {
 		_ = b.lane.use(ctx, func(ctx context.Context, l *link) error {
+			start := time.Now()
 			b.attempt(ctx, l, page)
+			for _, r := range page {
+				if len(r.jobs) > 0 {
+					r.rest(time.Since(start))
+				}
+			}
 			return nil
 		})
 	}
-	fewest := math.MaxInt
-	for _, r := range b.rows {
-		if len(r.jobs) > 0 {
-			r.collisions++
-			fewest = min(fewest, r.collisions)
-		}
+	b.rows = slices.DeleteFunc(b.rows, func(r *row) bool { return len(r.jobs) == 0 })
+	if len(b.rows) == 0 {
+		return 0
 	}
-	// Writers that keep colliding spread out, by more each time. Not at first:
-	// the shortest sleep can take longer than the statements do.
-	if fewest > 2 && fewest < math.MaxInt {
-		_ = sleep(ctx, rand.N(125*time.Microsecond<<min(fewest, 8)))
-	}
+	return time.Until(slices.MinFunc(b.rows, func(x, y *row) int { return x.due.Compare(y.due) }).due)
 }
 
 // attempt reads the rows, runs their jobs and writes what changed. A row that
 // somebody else wrote meanwhile is left for the next attempt.
 func (b *batch) attempt(ctx context.Context, l *link, rows []*row) {
-	if len(rows) == 1 && b.releaseAlone(ctx, l, rows[0]) {
+	if len(rows) == 1 && (b.releaseAlone(ctx, l, rows[0]) || b.writeUnread(ctx, l, rows[0])) {
 		return
 	}
 	start := time.Now()
@@ -103,6 +106,7 @@ func (b *batch) attempt(ctx context.Context, l *link, rows []*row) {
 		b.fault(rows, err)
 		return
 	}
+	b.pace.note(time.Since(start))
 	// The window doubles so that even the slowest link gets through in the end.
 	window := (freshFor + 2*time.Since(start) + time.Duration(v.bytes)*perByte) << b.late
 	defer func() {
@@ -120,12 +124,14 @@ func (b *batch) attempt(ctx context.Context, l *link, rows []*row) {
 	}
 	b.resolve(v)
 
-	var changed, added []*row
+	var changed, added, signed []*row
 	for _, r := range rows {
 		switch {
 		case len(r.jobs) == 0:
 		case !b.compute(r, v):
 			b.finish(r, v)
+		case r.signatures != nil:
+			signed = append(signed, r)
 		case r.stamp == 0:
 			added = append(added, r)
 		default:
@@ -141,6 +147,21 @@ func (b *batch) attempt(ctx context.Context, l *link, rows []*row) {
 		}
 		return n, err
 	})
+	b.sign(ctx, l, signed, v)
+}
+
+// sign stores the signatures of rows. If only some get through, the next read tells which.
+func (b *batch) sign(ctx context.Context, l *link, rows []*row, v *view) {
+	if len(rows) == 0 {
+		return
+	}
+	stored, err := sign(ctx, l, rows)
+	b.fault(rows, err)
+	if stored == int64(len(rows)) {
+		for _, r := range rows {
+			b.finish(r, v)
+		}
+	}
 }
 
 // acts reports whether r has a job that does more than look.
@@ -152,7 +173,7 @@ func (r *row) acts() bool {
 // statement. It reports whether that ends the attempt.
 func (b *batch) releaseAlone(ctx context.Context, l *link, r *row) bool {
 	j := r.jobs[0]
-	if len(r.jobs) > 1 || r.collisions > 0 || j.Kind != store.Release || j.TTL > 0 || l.wary() || b.crowdedHint(r.id).Load() {
+	if len(r.jobs) > 1 || r.collisions > 0 || j.Kind != store.Release || j.TTL > 0 || l.wary() || b.hint(r.id).crowded.Load() {
 		return false
 	}
 	n, err := releaseSole(ctx, l, r.id, j.Ticket, j.Floor)
@@ -195,6 +216,9 @@ func (b *batch) write(rows []*row, v *view, stmt func([]*row) (int64, error)) {
 		for _, r := range sent {
 			switch {
 			case err == nil && stored == int64(n):
+				r.stamp = r.next.stamp
+				r.mark = r.next.mark
+				r.queue = r.next.queue
 				b.finish(r, v)
 			case err == nil && stored > 0:
 				r.writtenOver = new(r.stamp)
@@ -218,12 +242,21 @@ func (r *row) doubt() {
 
 // finish delivers the outcomes that were computed for r.
 func (b *batch) finish(r *row, v *view) {
-	for _, j := range r.jobs {
-		if j.computed && j.Status == store.Held {
-			b.memory.noteGrant(v.ledger.epoch, r.id, j.Number)
-		}
+	if number := r.held(); number != 0 {
+		b.memory.noteGrant(v.ledger.epoch, r.id, number)
+		b.remember(r, v.snapshot, v.ledger)
 	}
 	b.end(r, func(j *job) bool { return j.computed })
+}
+
+// held returns the highest number in r's Held replies, or 0.
+func (r *row) held() (number int64) {
+	for _, j := range r.jobs {
+		if j.computed && j.Status == store.Held {
+			number = max(number, j.Number)
+		}
+	}
+	return number
 }
 
 // fault fails the jobs of rows with err, but for those that are worth sending again.

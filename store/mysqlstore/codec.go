@@ -2,6 +2,7 @@ package mysqlstore
 
 import (
 	"encoding/binary"
+	"sync"
 	"time"
 
 	"github.com/batonlock/baton/internal/rule"
@@ -32,6 +33,25 @@ type queue struct {
 	// letInBy has, by a holder's id, the Trace of the Release that granted it. The
 	// holder's client learns of the grant only at its next poll.
 	letInBy map[string]string
+	// folded is when the roll was opened, and roll is its size. Both are 0 without one.
+	folded int64
+	roll   int
+
+	blocks []*block // that the decoded tickets are in
+}
+
+// block is room for decoded tickets. Blocks are reused, since every poll decodes a
+// whole queue.
+type block [32]rule.Ticket
+
+var blocks = sync.Pool{New: func() any { return new(block) }}
+
+// free ends the use of q and its tickets.
+func (q *queue) free() {
+	for _, b := range q.blocks {
+		clear(b[:])
+		blocks.Put(b)
+	}
 }
 
 func (q *queue) setLetInBy(id, trace string) {
@@ -41,7 +61,7 @@ func (q *queue) setLetInBy(id, trace string) {
 	q.letInBy[id] = trace
 }
 
-// encode returns the queue column, which should take about size bytes.
+// encode returns the tickets of the queue column, which should take about size bytes.
 func (q *queue) encode(size int) []byte {
 	b := make([]byte, 0, size)
 	for _, t := range q.Holders {
@@ -112,16 +132,27 @@ func texts(t *rule.Ticket) [6]*string {
 func (q *queue) decode(column []byte) error {
 	d := decoder{rest: column, whole: string(column)}
 	var last *rule.Ticket
-	var block []rule.Ticket // allocated together
+	var room []rule.Ticket
+	heard := map[string]int64{}
 	for len(d.rest) > 0 {
-		if len(block) == 0 {
-			block = make([]rule.Ticket, min(1+len(d.rest)/100, 128))
+		left := len(d.rest)
+		if len(room) == 0 {
+			b := blocks.Get().(*block)
+			q.blocks = append(q.blocks, b)
+			room = b[:]
 		}
-		t := &block[0]
+		t := &room[0]
 		d.entry(t)
 		switch {
-		case d.damaged, t.ID == annexID && last == nil:
+		case d.damaged, t.ID == annexID && last == nil, t.ID != rollID && q.roll > 0:
 			return errDamaged
+		case t.ID == rollID:
+			if q.roll == 0 {
+				q.roll = left
+				q.folded = t.Since
+			}
+			heard[t.Host] = max(heard[t.Host], t.Since)
+			continue
 		case t.ID == annexID:
 			q.applyAnnex(last, t)
 			continue
@@ -131,8 +162,9 @@ func (q *queue) decode(column []byte) error {
 			q.Waiters = append(q.Waiters, t)
 		}
 		last = t
-		block = block[1:]
+		room = room[1:]
 	}
+	q.fold(heard)
 	return nil
 }
 

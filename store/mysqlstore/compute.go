@@ -8,12 +8,14 @@ import (
 	"github.com/batonlock/baton/store"
 )
 
-// maxQueue is the size past which a name takes no more tickets. In hex, and with
-// writeBytes, it stays under the servers' default max_allowed_packet.
-const maxQueue = 6 << 20
+const (
+	// maxQueue is the size past which a name takes no more tickets. In hex, and with
+	// writeBytes, it stays under the servers' default max_allowed_packet.
+	maxQueue = 6 << 20
+)
 
-// compute runs r's jobs in memory, and reports whether r.next has to be stored
-// for their replies to stand.
+// compute runs r's jobs in memory, and reports whether r.next or r.signatures has
+// to be stored for their replies to stand.
 func (b *batch) compute(r *row, v *view) bool {
 	q := &queue{Queue: rule.Queue{
 		Now:   v.now,
@@ -21,30 +23,52 @@ func (b *batch) compute(r *row, v *view) bool {
 		Pause: v.ledger.pause(v.now),
 		Stall: b.stall(r, v),
 	}}
+	r.signatures = nil
 	if r.id == ledgerID {
 		answerBeats(r, q, v.ledger)
 		return false
 	}
+	defer q.free()
 	if err := q.decode(r.queue); err != nil {
 		for _, j := range r.jobs {
 			j.refuse(err)
 		}
 		return false
 	}
+	r.roll = q.roll
 	mark := q.Mark
+	polls := q.beforePolls(r.jobs)
 	size := q.run(r.jobs, len(r.queue))
 	if !r.acts() {
 		return false
 	}
+	for _, j := range r.jobs {
+		if j.Status == store.Queued {
+			b.pace.slow(&j.Reply, j.Ahead-len(q.Holders))
+		}
+	}
+	if signatures, ok := polls.signatures(q); ok {
+		// If a fold or a signature does not get through, the other is tried.
+		overgrown := max(q.Now-q.folded, q.folded-q.Now) > foldEvery
+		if signatures == nil || overgrown == (r.collisions%2 == 1) {
+			r.signatures = signatures
+			return signatures != nil
+		}
+	}
 
 	q.Prune()
-	r.next = columns{stamp: newStamp(), mark: q.Mark, expires: q.Ends(), queue: q.encode(size + size/16)}
+	tickets := q.encode(size + size/16)
+	r.next = columns{stamp: newStamp(), mark: q.Mark, expires: q.Ends(), queue: tickets}
+	if len(q.Waiters) >= crowd {
+		r.next.queue = appendSignature(tickets, "", q.Now)
+		r.next.roll = len(r.next.queue) - len(tickets)
+	}
 	crowded := len(q.Holders)+len(q.Waiters) > 1
 	if !crowded && len(q.Holders) == 1 && !q.Holders[0].Kept {
 		r.next.sole = q.Holders[0].ID
 	}
-	b.crowdedHint(r.id).Store(crowded)
-	return q.Mark != mark || !bytes.Equal(r.next.queue, r.queue)
+	b.hint(r.id).crowded.Store(crowded)
+	return q.Mark != mark || !bytes.Equal(tickets, r.queue[:len(r.queue)-r.roll])
 }
 
 // stall returns the last time in which r's waiters may not have got through. That

@@ -79,7 +79,7 @@ func TestFormat1IsPinned(t *testing.T) {
 	require.Equal(t, storedColumn(t), storedQueue().encode(0))
 	q := new(queue)
 	require.NoError(t, q.decode(storedColumn(t)))
-	require.Equal(t, storedQueue(), q)
+	require.Equal(t, storedQueue().Queue, q.Queue)
 
 	l := ledger{server: identity{machine: 1, boot: 2}, epoch: 3, paused: 64, cause: "why", mark: 5}
 	require.Equal(t, "baton ledger", strings.TrimSpace(string(ledgerID[:])))
@@ -92,7 +92,8 @@ func TestAnnexIsAnExpiredWaiterToOtherReaders(t *testing.T) {
 	column := q.encode(0)
 	again := new(queue)
 	require.NoError(t, again.decode(column))
-	require.Equal(t, q, again)
+	require.Equal(t, q.Queue, again.Queue)
+	require.Equal(t, q.letInBy, again.letInBy)
 
 	var tickets, annexes []rule.Ticket
 	for d := (decoder{rest: column, whole: string(column)}); len(d.rest) > 0; {
@@ -114,6 +115,31 @@ func TestAnnexIsAnExpiredWaiterToOtherReaders(t *testing.T) {
 		ID:      "+",
 		Request: store.Request{Info: store.Info{Content: q.Waiters[0].Note}},
 	}}, annexes)
+}
+
+// signed returns a column with a roll, in which the waiter's client has signed.
+func signed() []byte {
+	q := storedQueue()
+	w := q.Waiters[0]
+	w.ID = w.ID[:store.ClientLen] + string(store.Beats.Letter()) + w.ID[store.ClientLen+1:]
+	return appendSignature(appendSignature(q.encode(0), "", storedAt), clientOf(w.ID), storedAt+1e6)
+}
+
+func TestRollIsExpiredWaitersToOtherReaders(t *testing.T) {
+	column := signed()
+	q := new(queue)
+	require.NoError(t, q.decode(column))
+	require.Len(t, q.Waiters, 1)
+	require.EqualValues(t, storedAt+3_200_000, q.Waiters[0].Expires)
+
+	// Each entry has 0 for its expiry and its number, and ends in a byte that no ticket does.
+	at := "\x80\x80\xc4\x89\xe5\xc5\xb2\x06"
+	opening := "\x00\x00\x00\x00\x00\x00" + at + "\x00\x00\x00\x02*\x00\x00\x00\x00\x02\xff"
+	require.Equal(t, opening, string(column[len(column)-q.roll:][:len(opening)]))
+
+	paused := &queue{Queue: rule.Queue{Pause: rule.Span{From: storedAt + 6000}}}
+	require.NoError(t, paused.decode(column))
+	require.Equal(t, storedQueue().Waiters[0].Expires, paused.Waiters[0].Expires, "it was not named since the pause")
 }
 
 func TestTablesWithNoLedgerOpenWithNoPause(t *testing.T) {
@@ -140,7 +166,7 @@ func TestTablesWithNoLedgerOpenWithNoPause(t *testing.T) {
 func FuzzQueueColumn(f *testing.F) {
 	stored := storedColumn(f)
 	for _, seed := range [][]byte{
-		nil, stored, stored[:40], slices.Concat(stored, stored), annexed().encode(0),
+		nil, stored, stored[:40], slices.Concat(stored, stored), annexed().encode(0), signed(),
 		appendEntry(nil, &rule.Ticket{ID: annexID}), slices.Repeat([]byte{0xff}, 20), make([]byte, 16),
 	} {
 		f.Add(seed)

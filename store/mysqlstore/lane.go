@@ -14,6 +14,7 @@ type lane struct {
 	session *session
 	link    *link
 	turn    chan struct{} // full while the link is in use
+	arrival chan struct{} // wakes a driver that rests
 
 	mu      sync.Mutex
 	arrived []*job
@@ -45,7 +46,12 @@ type job struct {
 }
 
 func newLane(s *session, urgent bool) *lane {
-	return &lane{session: s, link: newLink(s.pool, &s.stalls, urgent), turn: make(chan struct{}, 1)}
+	return &lane{
+		session: s,
+		link:    newLink(s.pool, &s.stalls, urgent),
+		turn:    make(chan struct{}, 1),
+		arrival: make(chan struct{}, 1),
+	}
 }
 
 // submit starts ops. The caller must wait for the result.
@@ -66,6 +72,11 @@ func (l *lane) submit(ops []*store.Op) *call {
 	l.callers++
 	if l.driver == nil {
 		l.driver = startTask(l.drive)
+		return c
+	}
+	select {
+	case l.arrival <- struct{}{}:
+	default:
 	}
 	return c
 }
@@ -112,7 +123,13 @@ func (l *lane) deliver(jobs []*job) {
 func (l *lane) drive(ctx context.Context) {
 	b := newBatch(l)
 	for l.admit(ctx, b) {
-		b.round(ctx)
+		if rest := b.round(ctx); rest > 0 {
+			select {
+			case <-time.After(rest):
+			case <-l.arrival:
+			case <-ctx.Done():
+			}
+		}
 	}
 }
 

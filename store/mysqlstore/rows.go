@@ -68,13 +68,16 @@ type row struct {
 	// As last read. The stamp is 0 if there is no such row.
 	stamp, mark int64
 	queue       []byte
+	roll        int // how many bytes of queue are its roll
 
-	jobs []*job  // those with no outcome yet
-	next columns // what the computed jobs make of the row
+	jobs       []*job  // those with no outcome yet
+	next       columns // what the computed jobs make of the row
+	signatures []byte  // if not nil, all that they add, and next is not set
 	// writtenOver is the stamp that next was to replace, if it went in a statement
 	// that stored only some of its rows.
 	writtenOver *int64
-	collisions  int // rounds since a job last ended
+	collisions  int       // attempts since a job last ended
+	due         time.Time // of the next attempt
 }
 
 // columns are the values that a write stores.
@@ -82,6 +85,7 @@ type columns struct {
 	stamp, mark, expires int64
 	sole                 string
 	queue                []byte
+	roll                 int // how many bytes of queue are its roll
 }
 
 func newStamp() int64 { return rand.Int64() | 1 }
@@ -159,21 +163,13 @@ func stillTrue(snap snapshot, window time.Duration) string {
 }
 
 // update stores the rows that are unchanged since they were read, if snap is still
-// true, and counts them. It waits for a row lock only if it has just that row to
-// write, so a row that someone keeps locked holds no other up.
+// true, and counts them.
 func update(ctx context.Context, l *link, rows []*row, snap snapshot, window time.Duration) (int64, error) {
 	longest := 0
 	for _, r := range rows {
 		longest = max(longest, len(r.next.queue))
 	}
-	tables := "baton_locks l FORCE INDEX (PRIMARY)"
-	pick := func(value func(*row) string) string { return value(rows[0]) }
-	if len(rows) > 1 || l.wary() {
-		tables = mysqlJoin + unlocked(rows)
-		pick = func(value func(*row) string) string {
-			return "CASE was " + join(rows, " ", func(r *row) string { return "WHEN " + num(r.stamp) + " THEN " + value(r) }) + " END"
-		}
-	}
+	tables, pick := l.target(rows)
 	return l.exec(ctx, "UPDATE "+tables+
 		" SET mark = "+pick(func(r *row) string { return num(r.next.mark) })+
 		", expires = "+pick(func(r *row) string { return num(r.next.expires) })+
@@ -186,21 +182,35 @@ func update(ctx context.Context, l *link, rows []*row, snap snapshot, window tim
 		" AND "+stillTrue(snap, window))
 }
 
-// unlocked is a table l of those rows that nobody else has locked, each with its
-// stamp in the column "was".
+// target returns the tables for an UPDATE of rows, and a function that gives each
+// row its own value. The UPDATE waits for a row lock only if it has just that row to
+// write, so a row that someone keeps locked holds no other up.
+func (l *link) target(rows []*row) (tables string, pick func(value func(*row) string) string) {
+	if len(rows) == 1 && !l.wary() {
+		return "baton_locks l FORCE INDEX (PRIMARY)", func(value func(*row) string) string { return value(rows[0]) }
+	}
+	return mysqlJoin + unlocked(rows), func(value func(*row) string) string {
+		return "CASE f.id " + join(rows, " ", func(r *row) string { return "WHEN " + hex(r.id[:]) + " THEN " + value(r) }) + " END"
+	}
+}
+
+// unlocked is a table l of those rows that nobody else has locked.
 func unlocked(rows []*row) string {
-	return "(SELECT id, stamp was FROM baton_locks FORCE INDEX (PRIMARY) WHERE id IN (" + idList(rows) + ")" +
+	return "(SELECT id FROM baton_locks FORCE INDEX (PRIMARY) WHERE id IN (" + idList(rows) + ")" +
 		" LIMIT " + strconv.Itoa(len(rows)) + " " + skipLocked + ") f" +
 		" STRAIGHT_JOIN baton_locks l FORCE INDEX (PRIMARY) ON l.id = f.id"
 }
 
-// nextQueue is the new queue in SQL. Of a long one only the part that changed is
-// sent, but never to build one that is too long for a packet to replace.
+// nextQueue is the new queue in SQL. It keeps the signatures that have come since the
+// read, and of a long queue only the part that changed is sent. But it never builds
+// one that is too long for a packet to replace.
 func (r *row) nextQueue(packet int) string {
-	old, next := r.queue, r.next.queue
-	if len(next) <= longQueue || 2*(len(next)+writeBytes) > packet {
+	next := r.next.queue
+	if len(r.queue) == 0 || len(next) <= longQueue && r.next.roll == 0 || 2*(len(next)+writeBytes) > packet {
 		return hexOrNull(next)
 	}
+	old := r.queue[:len(r.queue)-r.roll]
+	next = next[:len(next)-r.next.roll]
 	most := min(len(old), len(next))
 	head, tail := 0, 0
 	for head < most && old[head] == next[head] {
@@ -209,10 +219,11 @@ func (r *row) nextQueue(packet int) string {
 	for head+tail < most && old[len(old)-1-tail] == next[len(next)-1-tail] {
 		tail++
 	}
-	if head+tail == 0 { // and the column may be NULL
-		return hex(next)
+	parts := fmt.Sprintf("LEFT(queue, %d), %s, SUBSTRING(queue, %d, %d)", head, hex(next[head:len(next)-tail]), len(old)-tail+1, tail)
+	if r.next.roll > 0 {
+		parts += fmt.Sprintf(", %s, SUBSTRING(queue, %d)", hex(r.next.queue[len(next):]), len(r.queue)+1)
 	}
-	return fmt.Sprintf("CONCAT(LEFT(queue, %d), %s, RIGHT(queue, %d))", head, hex(next[head:len(next)-tail]), tail)
+	return "CONCAT(" + parts + ")"
 }
 
 // insert is update for rows that did not exist. One may have come and been

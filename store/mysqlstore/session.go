@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/batonlock/baton/store"
@@ -31,10 +30,8 @@ type session struct {
 	sweeper          *sweeper
 	stalls           stalls
 	memory           memory
-
-	// crowded says, by the last byte of its id, that a row had several tickets when
-	// last seen, so releaseSole would be a wasted round trip. Only speed rests on it.
-	crowded [256]atomic.Bool
+	pace             pace
+	hints            [256]hint
 }
 
 func newSession(db *sql.DB, cfg store.Config) *session {
@@ -50,7 +47,7 @@ func (s *session) Do(ctx context.Context, ops []*store.Op) {
 	defer s.sweeper.start()
 	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, errTooSlow)
 	defer cancel()
-	urgent, ordinary := sortOut(ctx, ops)
+	urgent, ordinary := s.sortOut(ctx, ops)
 	if len(urgent) > 0 {
 		defer s.urgent.submit(urgent).wait(ctx)
 	}
@@ -61,10 +58,13 @@ func (s *session) Do(ctx context.Context, ops []*store.Op) {
 
 // sortOut fails the ops that cannot run, and parts the rest. Those of one name
 // stay together, and so in order.
-func sortOut(ctx context.Context, ops []*store.Op) (urgent, ordinary []*store.Op) {
+func (s *session) sortOut(ctx context.Context, ops []*store.Op) (urgent, ordinary []*store.Op) {
 	urgentNames := map[string]bool{}
 	for _, op := range ops {
-		if op.Urgent() && op.Kind != store.Beat {
+		// A release is likely to follow such an Acquire, and from another lane the
+		// two would collide.
+		requeues := op.Kind == store.Acquire && s.recall(newRowID(s.prefix, op.Name)) != nil
+		if requeues || op.Urgent() && op.Kind != store.Beat {
 			urgentNames[op.Name] = true
 		}
 	}
@@ -101,8 +101,6 @@ func validate(op *store.Op) error {
 func adds(op *store.Op) bool {
 	return op.Kind == store.Acquire || op.Kind == store.Try || op.Kind == store.Seize || op.Kind == store.Restore
 }
-
-func (s *session) crowdedHint(id rowID) *atomic.Bool { return &s.crowded[id[len(id)-1]] }
 
 // probe reports why the tables cannot be used, if they cannot.
 func (s *session) probe(ctx context.Context) error {
