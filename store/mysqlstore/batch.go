@@ -17,7 +17,7 @@ const (
 	// may be acted on. A write that comes later, as after a wait for a row lock,
 	// is refused and worked out again.
 	freshFor = 100 * time.Millisecond
-	// perByte is added to freshFor for each byte of the queues that were read.
+	// perByte is the time allowed for each byte of a queue or a statement.
 	perByte = 200 * time.Nanosecond
 	// maxFaults is how often a job is sent again after its connection failed.
 	maxFaults = 3
@@ -137,6 +137,9 @@ func (b *batch) attempt(ctx context.Context, l *link, rows []*row) {
 		default:
 			changed = append(changed, r)
 		}
+	}
+	for _, r := range added {
+		window += time.Duration(len(r.next.queue)) * perByte
 	}
 	b.write(changed, v, func(rows []*row) (int64, error) { return update(ctx, l, rows, v.snapshot, window) })
 	b.write(added, v, func(rows []*row) (int64, error) {

@@ -25,7 +25,6 @@ func restock(ctx context.Context, dsn string) error {
 		return err
 	}
 	defer db.Close()
-	db.SetMaxIdleConns(16)
 
 	locks := mysqlstore.New(db)
 	if err := locks.Migrate(ctx); err != nil {

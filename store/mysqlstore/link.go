@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// patience is how long a statement may take on a fast link before its
+	// minPatience is how long a statement may take on a fast link before its
 	// connection is in doubt.
-	patience = 700 * time.Millisecond
+	minPatience = 700 * time.Millisecond
 	// statementTimeout is when a statement's connection is closed.
 	statementTimeout = 3 * time.Second
 	// maxLatency is the slowest link that patience adapts to.
@@ -37,17 +37,18 @@ func newLink(p *pool, s *stalls, urgent bool) *link {
 	return &link{pool: p, stalls: s, urgent: urgent, running: make(chan struct{}, maxConns-1)}
 }
 
-// ask runs statement, and returns its result. If that is overdue and another
-// connection can be had, it returns errSilent, and the caller should start again.
-// The statement then runs on by itself, so it must share no memory with the caller.
-func ask[T any](ctx context.Context, l *link, statement func(context.Context, *sql.Conn) (T, error)) (T, error) {
+// ask runs statement, whose text has size bytes, and returns its result. If that is
+// overdue and another connection can be had, it returns errSilent, and the caller should
+// start again. The statement then runs on, so it must share no memory with the caller.
+func ask[T any](ctx context.Context, l *link, size int, statement func(context.Context, *sql.Conn) (T, error)) (T, error) {
 	var result T
 	began := time.Now()
-	err := l.send(ctx, func(ctx context.Context, c *sql.Conn) (err error) {
+	patience := min(l.patience()+time.Duration(size)*perByte, statementTimeout)
+	err := l.send(ctx, patience, func(ctx context.Context, c *sql.Conn) (err error) {
 		result, err = statement(ctx, c)
 		return err
 	})
-	l.stalls.note(began, err == nil && time.Since(began) < l.patience())
+	l.stalls.note(began, err == nil && time.Since(began) < patience)
 	if err != nil {
 		var none T
 		return none, err
@@ -55,12 +56,12 @@ func ask[T any](ctx context.Context, l *link, statement func(context.Context, *s
 	return result, nil
 }
 
-func (l *link) send(ctx context.Context, statement func(context.Context, *sql.Conn) error) error {
+func (l *link) send(ctx context.Context, patience time.Duration, statement func(context.Context, *sql.Conn) error) error {
 	c, err := l.take(ctx)
 	if err != nil {
 		return err
 	}
-	overdue := time.NewTimer(l.patience())
+	overdue := time.NewTimer(patience)
 	defer overdue.Stop()
 	running := startTask(func(ctx context.Context) { err = l.run(ctx, c, statement) })
 	select {
@@ -140,14 +141,14 @@ func (l *link) put(c *sql.Conn, err error) {
 	<-l.running
 }
 
-func (l *link) patience() time.Duration { return patience + time.Duration(l.latency.Load()) }
+func (l *link) patience() time.Duration { return minPatience + time.Duration(l.latency.Load()) }
 
 // wary reports whether a write has lately waited for a row lock, or may have.
 func (l *link) wary() bool { return time.Now().Before(l.waryUntil) }
 
 // exec returns how many rows stmt changed.
 func (l *link) exec(ctx context.Context, stmt string) (int64, error) {
-	n, err := ask(ctx, l, func(ctx context.Context, c *sql.Conn) (int64, error) {
+	n, err := ask(ctx, l, len(stmt), func(ctx context.Context, c *sql.Conn) (int64, error) {
 		res, err := c.ExecContext(ctx, mariaDBWrite+stmt)
 		if err != nil {
 			return 0, explain(ctx, c, err)
@@ -162,7 +163,7 @@ func (l *link) exec(ctx context.Context, stmt string) (int64, error) {
 
 // query returns what scan makes of each row of the result.
 func query[T any](ctx context.Context, l *link, stmt string, scan func(*sql.Rows) (T, error)) ([]T, error) {
-	return ask(ctx, l, func(ctx context.Context, c *sql.Conn) ([]T, error) {
+	return ask(ctx, l, len(stmt), func(ctx context.Context, c *sql.Conn) ([]T, error) {
 		res, err := c.QueryContext(ctx, stmt)
 		if err != nil {
 			return nil, explain(ctx, c, err)

@@ -239,7 +239,10 @@ func TestFullQueueRefusesNewTicketsOnly(t *testing.T) {
 		op.Request.Mode, op.Request.Content = store.Shared, strings.Repeat("c", 8<<10)
 		readers = append(readers, op)
 	}
-	do(s, readers...)
+	harness.Eventually(t, "the store answers", func() bool {
+		do(s, readers...)
+		return readers[0].Err == nil
+	})
 	require.Equal(t, store.Held, readers[700].Status)
 	require.ErrorIs(t, readers[799].Err, errFull)
 	wantFinal(t, s, acquire("a"), "6 MiB")

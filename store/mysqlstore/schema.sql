@@ -1,6 +1,6 @@
 -- Baton's tables, format 1. Safe to run again.
 
--- One row for each name in use.
+-- One row for each name in use, and one that Baton reserves.
 CREATE TABLE IF NOT EXISTS baton_locks (
   id      BINARY(32)      NOT NULL PRIMARY KEY, -- digest of the prefix, then of both
   prefix  VARBINARY(128)  NOT NULL,
@@ -12,7 +12,7 @@ CREATE TABLE IF NOT EXISTS baton_locks (
   queue   MEDIUMBLOB      NULL                  -- the holders and the waiters
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
--- One row in all.
+-- Row 1 is made here. Baton adds a second, of which only the presence counts.
 CREATE TABLE IF NOT EXISTS baton_meta (
   id      TINYINT NOT NULL PRIMARY KEY,
   version INT     NOT NULL,                     -- the format of both tables
