@@ -63,7 +63,7 @@ func TestAKilledProcessWithManyWaitersDelaysTheQueueBy3sAtMost(t *testing.T) {
 		waiters := either(w.backend.slow || w.primitive == several, 20, 100)
 		holder := w.node().hold(w.rival)
 		doomed := w.spawn(job{TTL: time.Hour, Calls: waiters})
-		w.awaitTickets(key, 1, waiters)
+		w.eventually("they all wait", func() bool { return w.inspect(key).Waiting == waiters })
 		next := w.node().queue(w.rival)
 		doomed.kill()
 		killed := time.Now()

@@ -14,6 +14,8 @@ type request struct {
 	mode    client.Mode
 	permits int
 	names   []string
+	// rank orders it in every queue: lower ones came earlier.
+	rank int
 	// has is how many of its names it holds.
 	has int
 }
@@ -46,7 +48,11 @@ func (m *model) free(r *request) bool {
 func (m *model) ask(r *request) {
 	if !r.granted() {
 		name := r.names[r.has]
-		m.waiters[name] = append(m.waiters[name], r)
+		place := len(m.waiters[name])
+		for place > 0 && m.waiters[name][place-1].rank > r.rank {
+			place--
+		}
+		m.waiters[name] = slices.Insert(m.waiters[name], place, r)
 		m.promote(name)
 	}
 }

@@ -79,8 +79,10 @@ type history struct {
 	fences  fences
 }
 
-func (h *history) acquire(id string) {
+func (h *history) acquire(step int) {
+	id := fmt.Sprint(step)
 	r, f := randomRequest(h.rng, id)
+	r.rank = step
 	n, mark := h.clients[h.rng.IntN(len(h.clients))], client.WithContent(id)
 	// Two calls that go from name to name at once race, so only one may wait.
 	try := h.rng.IntN(4) == 0 ||
@@ -95,6 +97,9 @@ func (h *history) acquire(id string) {
 	h.callOf[r] = n.start(func(ctx context.Context, c *client.Client, name string, _ bool, opts ...client.LockOption) (*client.Lease, error) {
 		return f(ctx, c, name, try, opts...)
 	}, mark)
+	if len(r.names) > 1 && !r.granted() {
+		time.Sleep(moment) // its rank is good to a round trip, so the next call must come clearly later
+	}
 }
 
 // change does something to a call that holds or waits.
@@ -175,7 +180,7 @@ func TestRandomHistoriesMatchAPlainModel(t *testing.T) {
 		}
 		for step := range *steps / either(w.backend.slow, 2, 1) {
 			if h.rng.IntN(16) >= len(h.open) {
-				h.acquire(fmt.Sprint(step))
+				h.acquire(step)
 			} else {
 				h.change(h.open[h.rng.IntN(len(h.open))])
 			}

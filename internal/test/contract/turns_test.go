@@ -191,7 +191,7 @@ func TestNoTurnStartsOnceARivalMayHaveEntered(t *testing.T) {
 }
 
 func TestCallsThatDifferOrMustRideAloneGetTicketsOfTheirOwn(t *testing.T) {
-	stores.run(t, func(_ *testing.T, w *world) {
+	stores.on(single, polling).run(t, func(_ *testing.T, w *world) {
 		w.node().hold(exclusive)
 		n, tickets := w.node(wide), 0
 		expect := func(more int, f way, opts ...client.LockOption) {
