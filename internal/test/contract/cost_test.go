@@ -48,10 +48,12 @@ func TestAFreeLockTakesOneRoundTripToLockAndOneToUnlock(t *testing.T) {
 func TestAThousandFreeNamesTakeAFewRoundTrips(t *testing.T) {
 	stores.on(single, cluster, sentinel, sqlDB).runAlone(t, func(t *testing.T, w *world) {
 		n, names := w.faulty(), numbered("order", 1000)
+		w.unlock(n.hold(all(names...))) // opens the connections
+		before := n.requests()
 		var l *client.Lease
 		// The proxy counts a long pipeline once for each time that replies overlap it.
 		assert.Less(t, n.roundTrips(func() { l = n.hold(all(names...)) }), 60)
-		assert.LessOrEqual(t, n.requests(), 12)
+		assert.LessOrEqual(t, n.requests()-before, 12)
 		for _, name := range names {
 			require.Positive(t, l.FenceOf(name))
 		}

@@ -93,13 +93,19 @@ func (w *world) end() {
 		return
 	}
 	w.eventually("nothing is left", func() bool { return len(w.leftovers()) == 0 }, func() any { return w.leftovers() })
-	// miniredis slows down with each key.
-	if w.backend == mini {
-		w.server.rdb.Del(context.Background(), w.prefix+":v1:{000}fence")
+	// Each key slows down miniredis, and the other tests' search for leftovers.
+	ctx := context.Background()
+	for _, rdb := range w.server.nodes {
+		pipe := rdb.Pipeline()
+		for _, key := range rdb.Keys(ctx, w.prefix+"*").Val() {
+			pipe.Del(ctx, key)
+		}
+		_, _ = pipe.Exec(ctx) // a replica refuses, and follows its primary
 	}
 }
 
-// leftovers lists the locks, keys and channels of the prefix, but for fence marks.
+// leftovers lists the locks, keys and channels of the prefix, but for the keys that
+// stay for good.
 func (w *world) leftovers() (left []string) {
 	ctx := context.Background()
 	if w.backend == sqlDB { // its rows are swept later
@@ -115,7 +121,7 @@ func (w *world) leftovers() (left []string) {
 		require.NoError(w.t, err)
 		left = slices.Concat(left, keys.Val(), channels.Val())
 	}
-	return slices.DeleteFunc(left, func(key string) bool { return strings.HasSuffix(key, "}fence") })
+	return slices.DeleteFunc(left, func(key string) bool { return strings.HasSuffix(key, "}fence") || strings.HasSuffix(key, "}state") })
 }
 
 // eventually waits for cond, and on failure shows the values of details.
