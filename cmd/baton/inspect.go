@@ -23,7 +23,7 @@ func newInspect(s *server) *cobra.Command {
   baton inspect backup --json | jq -r '.holders[].fence'`,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
-	return s.onName(cmd, func(ctx context.Context, c *client.Client, name string) error {
+	return s.onName(cmd, 0, func(ctx context.Context, c *client.Client, name string) error {
 		lock, err := c.Inspect(ctx, name)
 		if err != nil {
 			return err
@@ -42,9 +42,12 @@ func newInspect(s *server) *cobra.Command {
 }
 
 func describe(lock client.LockInfo) []string {
-	rows := [][]string{{"STATE", "MODE", "PROCESS", "FOR", "LEFT", "FENCE", "TRACE", "LABEL", "CONTENT"}}
+	rows := [][]string{{"STATE", "MODE", "PROCESS", "FOR", "LEFT", "FENCE", "TRACE", "PLACE", "WAITS FOR", "LABEL", "CONTENT"}}
 	add := func(t client.TicketInfo, state, left, fence string) {
-		rows = append(rows, []string{state, mode(t), process(t), brief(t.Age), left, fence, show(t.TraceID), show(t.Label), show(t.Content)})
+		rows = append(rows, []string{
+			state, mode(t, t.Permits, t.Size), process(t), heldFor(t), left, fence,
+			show(t.TraceID), show(t.Place), show(t.WaitsFor), show(t.Label), show(t.Content),
+		})
 	}
 	for _, t := range lock.Holders {
 		add(t, "holds", brief(t.TimeLeft), strconv.FormatInt(t.Fence, 10))
@@ -52,9 +55,20 @@ func describe(lock client.LockInfo) []string {
 	for i, t := range lock.Waiters {
 		add(t, fmt.Sprint("waits #", i+1), "-", "-")
 	}
-	title := fmt.Sprintf("%s: %d holding, %d waiting", show(lock.Name), len(lock.Holders), len(lock.Waiters))
-	return append([]string{title, ""}, table(rows)...)
+	title := fmt.Sprintf("%s: %d holding, %d waiting", show(lock.Name), len(lock.Holders), lock.Waiting)
+	if lock.Size > 0 {
+		title += fmt.Sprintf(", %d of %d permits in use", lock.PermitsInUse, lock.Size)
+	}
+	lines := append([]string{title, ""}, table(rows)...)
+	if unlisted := lock.Waiting - len(lock.Waiters); unlisted > 0 {
+		lines = append(lines, "", fmt.Sprintf("Waiters without a row of their own, in the processes above: %d", unlisted))
+	}
+	return lines
 }
+
+// releaseAllowance is how long a forced release may take on a healthy server: it
+// waits to hear whose turn it is, and then until the next caller can enter.
+const releaseAllowance = 2500 * time.Millisecond
 
 func newUnlock(s *server) *cobra.Command {
 	var (
@@ -65,8 +79,8 @@ func newUnlock(s *server) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "unlock NAME --force",
 		Short: "Take a lock from its holders",
-		Long: `Take a lock from its holders, and let the next waiter in at once. The holders are
-told, but only their fences stop work that is already under way.
+		Long: `Take a lock from its holders, and let the next waiter in. The holders are told,
+but only their fences stop work that is already under way.
 
 The status is 1 if nobody holds the lock, or nobody with that fence.`,
 		Example: `  baton unlock backup --force --reason 'the host is down'
@@ -81,7 +95,7 @@ The status is 1 if nobody holds the lock, or nobody with that fence.`,
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "confirm that the holder may still be working")
 	cmd.Flags().Int64Var(&fence, "fence", 0, "release only the holder with this `fence`, as inspect showed it")
 	cmd.Flags().StringVar(&reason, "reason", "baton unlock", "what the holders are told, in up to 256 bytes")
-	return s.onName(cmd, func(ctx context.Context, c *client.Client, name string) (err error) {
+	return s.onName(cmd, releaseAllowance, func(ctx context.Context, c *client.Client, name string) (err error) {
 		if cmd.Flags().Changed("fence") {
 			err = c.ForceReleaseIf(ctx, name, fence, reason)
 		} else {
@@ -94,8 +108,9 @@ The status is 1 if nobody holds the lock, or nobody with that fence.`,
 	})
 }
 
-// onName makes cmd a command that does one request about one lock.
-func (s *server) onName(cmd *cobra.Command, do func(context.Context, *client.Client, string) error) *cobra.Command {
+// onName makes cmd a command that does one request about one lock, which may
+// take allowance beyond the server's timeout.
+func (s *server) onName(cmd *cobra.Command, allowance time.Duration, do func(context.Context, *client.Client, string) error) *cobra.Command {
 	quoted := cmd.Flags().Bool("quoted", false, `read NAME as the tables print an unusual one, such as '"a\x00b"'`)
 	cmd.Args = cobra.ExactArgs(1)
 	cmd.ValidArgsFunction = s.completeName
@@ -107,7 +122,7 @@ func (s *server) onName(cmd *cobra.Command, do func(context.Context, *client.Cli
 			}
 		}
 		return s.use(cmd.Context(), func(c *client.Client) error {
-			ctx, cancel := context.WithTimeout(cmd.Context(), s.timeout)
+			ctx, cancel := context.WithTimeout(cmd.Context(), s.timeout+allowance)
 			defer cancel()
 			return do(ctx, c, name)
 		})

@@ -45,12 +45,12 @@ func TestLsMatchesWholeNames(t *testing.T) {
 func TestInspect(t *testing.T) {
 	s := newSite(t)
 	assert.Equal(t, fmt.Sprintf("job is free under the prefix %q\n", s.prefix), s.baton("inspect", "job").exits(0))
-	assert.JSONEq(t, `{"name":"job","prefix":"`+s.prefix+`","holders":[],"waiters":[]}`, s.baton("inspect", "job", "--json").exits(0))
+	assert.JSONEq(t, `{"name":"job","prefix":"`+s.prefix+`","holders":[],"waiters":[],"waiting":0}`, s.baton("inspect", "job", "--json").exits(0))
 
 	lease := s.hold("job", client.WithContent("batch 7"), client.WithLabel("export"), client.WithOwner("secret"))
 	s.queue("job", 1)
 	table := s.baton("inspect", "job").exits(0)
-	assert.Regexp(t, fmt.Sprintf(`(?s)^job: 1 holding, 1 waiting\n.*holds +exclusive +\S+:%d .* %d +export +batch 7\nwaits #1`, os.Getpid(), lease.Fence()), table)
+	assert.Regexp(t, fmt.Sprintf(`(?s)^job: 1 holding, 1 waiting\n.*holds +exclusive +\S+:%d .* %d .*export +batch 7\nwaits #1`, os.Getpid(), lease.Fence()), table)
 	text := s.baton("inspect", "job", "--json").exits(0)
 	assert.Contains(t, text, fmt.Sprintf(`"fence":"%d"`, lease.Fence()))
 	assert.NotContains(t, table+text, "secret")

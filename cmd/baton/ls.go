@@ -82,15 +82,12 @@ func list(ctx context.Context, c *client.Client, match func(string) bool) (locks
 }
 
 func listTable(locks []client.LockInfo) []string {
-	rows := [][]string{{"NAME", "MODE", "HOLDER", "HELD", "LEFT", "WAITERS", "LABEL", "CONTENT"}}
+	rows := [][]string{{"NAME", "MODE", "HOLDER", "HELD", "LEFT", "WAITERS", "PLACE", "WAITS FOR", "LABEL", "CONTENT"}}
 	for _, lock := range locks {
-		row := []string{show(lock.Name), "-", "-", "-", "-", strconv.Itoa(len(lock.Waiters)), "", ""}
-		if len(lock.Holders) > 0 {
-			first := lock.Holders[0]
-			row[1], row[2], row[3], row[4] = mode(lock.Holders...), holders(lock.Holders), brief(first.Age), brief(first.TimeLeft)
-			row[6], row[7] = clip(show(first.Label), 24), clip(show(first.Content), 40)
-		}
-		rows = append(rows, row)
+		s := summarize(lock)
+		rows = append(rows, []string{
+			show(lock.Name), s.mode, s.holder, s.held, s.left, strconv.Itoa(lock.Waiting), s.place, s.waitsFor, s.label, s.content,
+		})
 	}
 	return table(rows)
 }

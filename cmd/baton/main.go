@@ -107,6 +107,8 @@ func (s *server) failure(err error) error {
 		return exit(exitUsage, err)
 	case errors.Is(err, client.ErrNotHeld):
 		return exit(exitFailed, fmt.Errorf("%w %s", err, s.underPrefix()))
+	case errors.Is(err, client.ErrQueueFull), errors.Is(err, client.ErrDeadlock):
+		return exit(exitBusy, err)
 	default:
 		return exit(exitUnavailable, s.explain(err))
 	}

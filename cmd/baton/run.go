@@ -112,9 +112,10 @@ func (s *seconds) Set(text string) error {
 		text += "s"
 	}
 	d, err := time.ParseDuration(text)
-	if *s = seconds(d); err != nil || d < 0 {
+	if err != nil || d < 0 {
 		return errors.New("want seconds, or a duration such as 500ms or 2m")
 	}
+	*s = seconds(d)
 	return nil
 }
 
@@ -130,7 +131,9 @@ func (f *runFlags) request(name, program string) (client.Claim, []client.LockOpt
 	if f.shared {
 		claim.Mode = client.Read
 	} else if f.Changed("size") {
-		claim.Mode, claim.Permits, claim.Size = client.Permits, f.permits, f.size
+		claim.Mode = client.Permits
+		claim.Permits = f.permits
+		claim.Size = f.size
 	}
 	// The arguments may hold secrets, so only the program's name is shown.
 	if !f.Changed("label") {

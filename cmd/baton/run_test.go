@@ -236,3 +236,28 @@ func TestCommandDiesWithBaton(t *testing.T) {
 	assertGone()
 	p.exits(-1)
 }
+
+func TestAServersPauseIsNotBusy(t *testing.T) {
+	t.Parallel()
+	r := testenv.NewRedis(t)
+	s := onRedis(t, r)
+	s.hold("bystander")
+	// A run that is slow to start may miss the pause, and then it succeeds.
+	harness.Eventually(t, "a run meets a pause", func() bool {
+		require.NoError(t, r.Client().FlushAll(t.Context()).Err())
+		p := s.script("echo ran", "-w", "0.7", "-E", "0")
+		if p.Run() == nil {
+			require.Equal(t, "ran\n", p.out.String(), "a free lock passed for busy")
+			return false
+		}
+		require.Equal(t, exitUnavailable, p.ProcessState.ExitCode())
+		return strings.Contains(p.err.String(), "may have lost data")
+	})
+	assert.Equal(t, "ran\n", s.script("echo ran", "-n").exits(0))
+}
+
+func TestRivalsErrorsAreNotBlamedOnTheServer(t *testing.T) {
+	for _, err := range []error{client.ErrQueueFull, client.ErrDeadlock} {
+		assert.Equal(t, exit(exitBusy, err), (&server{}).failure(err))
+	}
+}

@@ -1,15 +1,12 @@
 package main
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/mattn/go-runewidth"
-
-	"github.com/batonlock/baton/client"
 )
 
 func unprintable(r rune) bool { return !strconv.IsPrint(r) }
@@ -79,36 +76,4 @@ func brief(d time.Duration) string {
 	default:
 		return d.Round(time.Second).String()
 	}
-}
-
-// modeNames are the words of run's flags.
-var modeNames = map[client.Mode]string{
-	client.Exclusive: "exclusive", client.Read: "shared", client.Permits: "permits", client.Vacant: "vacant",
-}
-
-// mode says how tickets, which are at least one, hold a lock together.
-func mode(tickets ...client.TicketInfo) string {
-	first := tickets[0]
-	text := modeNames[first.Mode]
-	if first.Mode == client.Permits {
-		taken := 0
-		for _, t := range tickets {
-			taken += t.Permits
-		}
-		text = fmt.Sprintf("%s %d/%d", text, taken, first.Size)
-	}
-	if first.Kept && len(tickets) == 1 {
-		text += " (kept)"
-	}
-	return text
-}
-
-func process(t client.TicketInfo) string { return show(t.Host) + ":" + strconv.Itoa(t.PID) }
-
-// holders names the first of tickets, which are at least one, and counts the rest.
-func holders(tickets []client.TicketInfo) string {
-	if len(tickets) > 1 {
-		return fmt.Sprintf("%s +%d", process(tickets[0]), len(tickets)-1)
-	}
-	return process(tickets[0])
 }

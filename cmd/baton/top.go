@@ -84,7 +84,9 @@ type survey struct {
 
 func oldest(tickets []client.TicketInfo) (age time.Duration) {
 	for _, t := range tickets {
-		age = max(age, t.Age)
+		if atWork(t) {
+			age = max(age, t.Age)
+		}
 	}
 	return age
 }
@@ -95,7 +97,7 @@ func takeSurvey(ctx context.Context, s *server, c *client.Client, match func(str
 		err = s.explain(err)
 	}
 	slices.SortFunc(locks, func(a, b client.LockInfo) int {
-		return cmp.Or(len(b.Waiters)-len(a.Waiters), cmp.Compare(oldest(b.Waiters), oldest(a.Waiters)),
+		return cmp.Or(b.Waiting-a.Waiting, cmp.Compare(oldest(b.Waiters), oldest(a.Waiters)),
 			cmp.Compare(oldest(b.Holders), oldest(a.Holders)), strings.Compare(a.Name, b.Name))
 	})
 	return survey{s.where + ", " + s.underPrefix(), time.Now(), locks, err}
@@ -106,32 +108,48 @@ const headerLine = 3
 
 // lines shows up to most locks, in lines of up to width columns.
 func (v survey) lines(width, most int) []string {
-	var contended, waiters int
-	for _, lock := range v.locks {
-		contended, waiters = contended+min(len(lock.Waiters), 1), waiters+len(lock.Waiters)
-	}
 	lines := []string{v.at.Format(time.TimeOnly) + "  " + printable(v.where)}
 	if v.err != nil {
 		lines = append(lines, oneLine(v.err))
 	} else {
-		rows := [][]string{{"NAME", "WAITERS", "LONGEST", "HELD", "HOLDER", "MODE", "LABEL"}}
-		for _, lock := range v.locks[:min(len(v.locks), most)] {
-			row := []string{clip(show(lock.Name), min(width/3, 60)), strconv.Itoa(len(lock.Waiters)), "-", "-", "-", "-", ""}
-			if len(lock.Waiters) > 0 {
-				row[2] = brief(oldest(lock.Waiters))
-			}
-			if h := lock.Holders; len(h) > 0 {
-				row[3], row[4], row[5], row[6] = brief(oldest(h)), holders(h), mode(h...), show(h[0].Label)
-			}
-			rows = append(rows, row)
-		}
-		lines = append(lines, fmt.Sprintf("%d in use, %d contended, %d waiting", len(v.locks), contended, waiters), "")
-		lines = append(lines, table(rows)...)
+		lines = append(lines, v.totals(), "")
+		lines = append(lines, topTable(v.locks[:min(len(v.locks), most)], min(width/3, 60))...)
 	}
 	for i := range lines {
 		lines[i] = clip(lines[i], width)
 	}
 	return lines
+}
+
+func (v survey) totals() string {
+	var contended, waiting int
+	for _, lock := range v.locks {
+		contended += min(lock.Waiting, 1)
+		waiting += lock.Waiting
+	}
+	return fmt.Sprintf("%d in use, %d contended, %d waiting", len(v.locks), contended, waiting)
+}
+
+func topTable(locks []client.LockInfo, nameWidth int) []string {
+	rows := [][]string{{"NAME", "WAITERS", "LONGEST", "HELD", "HOLDER", "MODE", "PLACE", "WAITS FOR", "LABEL"}}
+	for _, lock := range locks {
+		s := summarize(lock)
+		rows = append(rows, []string{
+			clip(show(lock.Name), nameWidth), strconv.Itoa(lock.Waiting), longestWait(lock), s.held, s.holder, s.mode, s.place, s.waitsFor, s.label,
+		})
+	}
+	return table(rows)
+}
+
+func longestWait(lock client.LockInfo) string {
+	switch {
+	case len(lock.Waiters) > 0:
+		return brief(oldest(lock.Waiters))
+	case lock.Waiting > 0:
+		return "?" // they share a holder's place in the queue, so the server has only their number
+	default:
+		return "-"
+	}
 }
 
 // watch draws surveys until a key or a signal ends it. An outage is shown, and waited out.

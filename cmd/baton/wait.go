@@ -40,7 +40,8 @@ func (f *runFlags) acquire(ctx context.Context, c *client.Client, name, program 
 // showWait keeps one line on the terminal that says who is in the way, from a
 // second into the wait until ctx ends.
 func showWait(ctx context.Context, c *client.Client, name string) {
-	began, shown := time.Now(), false
+	began := time.Now()
+	shown := false
 	for tick := time.Tick(time.Second); ; {
 		select {
 		case <-tick:
@@ -70,32 +71,56 @@ func showWait(ctx context.Context, c *client.Client, name string) {
 	}
 }
 
-// obstacle says who holds lock, and how many waiters are ahead of this process.
+// obstacle says who holds lock, and who else waits.
 func obstacle(lock client.LockInfo) string {
-	text := "changing hands"
-	if len(lock.Holders) > 0 {
-		first := lock.Holders[0]
-		text = "held by " + holders(lock.Holders)
-		if first.Label != "" {
-			text += " (" + clip(show(first.Label), 24) + ")"
-		}
-		if text += " for " + brief(first.Age); first.Kept {
-			text += ", kept " + brief(first.TimeLeft) + " more"
-		}
+	if len(lock.Holders) == 0 {
+		return "changing hands" + rivals(lock)
 	}
+	s := summarize(lock)
+	text := "held by " + s.holder
+	if s.label != "" {
+		text += " (" + s.label + ")"
+	}
+	holder := mainHolder(lock)
+	if holder.Idle {
+		text += ", idle"
+	} else {
+		text += " for " + s.held
+	}
+	if holder.Kept {
+		text += ", kept " + s.left + " more"
+	}
+	if s.waitsFor != "" {
+		text += ", which waits for " + s.waitsFor
+	}
+	return text + rivals(lock)
+}
+
+// rivals counts the waiters ahead of this process. Where callers share places in
+// the queue their order is not known, and it counts all the others.
+func rivals(lock client.LockInfo) string {
 	host, _ := os.Hostname()
 	ahead := slices.IndexFunc(lock.Waiters, func(t client.TicketInfo) bool { return t.PID == os.Getpid() && t.Host == host })
 	if ahead < 0 {
-		ahead = len(lock.Waiters)
+		ahead = lock.Waiting
+	} else if lock.Waiting > len(lock.Waiters) {
+		return fmt.Sprintf(", %d more waiting", lock.Waiting-1)
 	}
-	if ahead > 0 {
-		text += fmt.Sprintf(", %d ahead", ahead)
+	if ahead == 0 {
+		return ""
 	}
-	return text
+	return fmt.Sprintf(", %d ahead", ahead)
+}
+
+// blamesServer reports whether err is a wait limit that has a cause beside it: a
+// server that was failing, silent, or paused after losing data.
+func blamesServer(err error) bool {
+	e, ok := errors.AsType[*client.Error](err)
+	return ok && errors.Is(err, client.ErrWaitTimeout) && errors.Unwrap(e.Err) != client.ErrWaitTimeout //nolint:errorlint // the depth is the point
 }
 
 // busy reports a lock that was not to be had. A wait can also run out because the
-// server is down, which must not pass for busy: with -E 0 nobody would notice.
+// server is down or paused, which must not pass for busy: with -E 0 nobody would notice.
 func (f *runFlags) busy(ctx context.Context, s *server, c *client.Client, name string, cause error) error {
 	ctx, cancel := context.WithTimeout(ctx, s.attempt())
 	defer cancel()
@@ -103,6 +128,8 @@ func (f *runFlags) busy(ctx context.Context, s *server, c *client.Client, name s
 	switch {
 	case err != nil && errors.Is(cause, client.ErrWaitTimeout):
 		return err
+	case len(lock.Holders) == 0 && blamesServer(cause):
+		return cause
 	case f.quiet:
 		return exit(int(f.busyStatus), nil)
 	case err != nil:
