@@ -31,17 +31,6 @@ type server struct {
 	prefixInUse string
 }
 
-// prefixNoter is a store that notes the prefix with which a client opens it.
-type prefixNoter struct {
-	store.Store
-	prefix *string
-}
-
-func (p prefixNoter) Open(cfg store.Config) (store.Session, error) {
-	*p.prefix = cfg.Prefix
-	return p.Store.Open(cfg)
-}
-
 // underPrefix ends each answer that found nothing, since a wrong prefix looks
 // just like a free lock.
 func (s *server) underPrefix() string { return fmt.Sprintf("under the prefix %q", s.prefixInUse) }
@@ -107,7 +96,7 @@ func (s *server) connect(ctx context.Context) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return client.NewWithStore(prefixNoter{st, &s.prefixInUse}, opts...)
+	return client.NewWithStore(commandStore{st, s}, opts...)
 }
 
 // use runs f with a client, and gives its error an exit status.
@@ -150,7 +139,8 @@ func (s *server) secure(cfg *tls.Config) error {
 
 // explain says which server failed, in a shell user's terms.
 func (s *server) explain(err error) error {
-	if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() {
+	silent := errors.Is(err, store.ErrUnanswered) && !errors.Is(err, client.ErrWaitTimeout)
+	if e, ok := errors.AsType[net.Error](err); silent || ok && e.Timeout() {
 		return fmt.Errorf("%s does not answer (timed out; see --server-timeout)", s.where)
 	}
 	if e, ok := errors.AsType[*net.OpError](err); ok && e.Op == "dial" {

@@ -103,8 +103,7 @@ func TestTLS(t *testing.T) {
 
 func TestMySQL(t *testing.T) {
 	t.Parallel()
-	server := testenv.NewMySQL(t)
-	db := server.NewDatabase(t)
+	db := harness.MySQL(t).NewDatabase(t)
 	s := bare(t, "BATON_MYSQL_DSN="+db.DSN())
 	s.baton("ls").fails(exitUnavailable, "baton migrate")
 	s.script("true").fails(exitUnavailable, "baton migrate")
@@ -118,7 +117,9 @@ func TestMySQL(t *testing.T) {
 	proxy := testenv.NewProxy(t)
 	dsn, err := db.DSNVia(proxy)
 	require.NoError(t, err)
-	proxy.HoldRequest(faultproxy.Contains("baton_locks"))
+	for range 20 {
+		proxy.HoldRequest(faultproxy.Contains("baton_locks"))
+	}
 	s.baton("ls", "--mysql", dsn, "--server-timeout", "1s").fails(exitUnavailable, "MySQL at")
 }
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
+	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -139,7 +141,7 @@ func TestALeaseThatEndsWithoutUnlockIsLostOnce(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
 		opts    []client.LockOption
-		strike  func(context.Context, *client.Client, *redis.Client) error
+		strike  func(context.Context, *client.Client) error
 		kinds   []hooks.Kind // between Success and Lost
 		outcome hooks.Outcome
 		cause   error
@@ -157,18 +159,13 @@ func TestALeaseThatEndsWithoutUnlockIsLostOnce(t *testing.T) {
 			kinds: []hooks.Kind{hooks.RenewExpired}, outcome: hooks.AtLimit, cause: client.ErrRenewLimit,
 		},
 		"forced release": {
-			strike: func(ctx context.Context, c *client.Client, _ *redis.Client) error {
+			strike: func(ctx context.Context, c *client.Client) error {
 				return c.ForceRelease(ctx, "a", "stuck")
 			},
 			outcome: hooks.Expired, cause: client.ErrLost,
 		},
-		"lost data": {
-			opts:    []client.LockOption{client.WithTTL(3 * time.Second)},
-			strike:  func(ctx context.Context, _ *client.Client, rdb *redis.Client) error { return rdb.FlushAll(ctx).Err() },
-			outcome: hooks.Expired, cause: client.ErrLost,
-		},
 		"close": {
-			strike:  func(_ context.Context, c *client.Client, _ *redis.Client) error { return c.Close() },
+			strike:  func(_ context.Context, c *client.Client) error { return c.Close() },
 			outcome: hooks.Closed, cause: client.ErrClosed,
 		},
 	} {
@@ -178,7 +175,7 @@ func TestALeaseThatEndsWithoutUnlockIsLostOnce(t *testing.T) {
 				c := newClient(t, rdb, j.Option())
 				lease := lock(t, c, "a", test.opts...)
 				if test.strike != nil {
-					require.NoError(t, test.strike(t.Context(), c, rdb))
+					require.NoError(t, test.strike(t.Context(), c))
 				}
 				lost := j.await(t, hooks.Lost, 1)
 				assert.Equal(t, test.outcome, lost.Outcome)
@@ -194,12 +191,50 @@ func TestALeaseThatEndsWithoutUnlockIsLostOnce(t *testing.T) {
 	}
 }
 
+func TestAFlushIsOneRecoveryAndCostsNoLease(t *testing.T) {
+	t.Parallel()
+	var j journal
+	m, s, rdb := newMeters(), newSpans(), locktest.Redis(t)
+	c := newClient(t, rdb, j.Option(), m.option(), s.option())
+	lease := lock(t, c, "a")
+	require.NoError(t, rdb.FlushAll(t.Context()).Err())
+	require.Eventually(t, func() bool {
+		info, err := c.Inspect(t.Context(), "a")
+		return err == nil && len(info.Holders) == 1
+	}, patience, 20*time.Millisecond)
+	unlock(t, lock(t, c, "b"))
+	recovery := j.await(t, hooks.Recovery, 1)
+	unlock(t, lease)
+	require.NoError(t, c.Close())
+
+	assert.Len(t, j.Events(hooks.Recovery, hooks.Lost), 1)
+	assert.Equal(t, []int{1, 0}, []int{recovery.Restored, recovery.Lost})
+	assert.GreaterOrEqual(t, recovery.Paused, 2*time.Second)
+	assert.ErrorContains(t, recovery.Err, "may have lost data")
+	assert.Equal(t, map[string]int64{"restored": 1, "lost": 0}, m.values(t, "baton.recovery.leases"))
+	assert.Contains(t, attributesOf(s.named("baton.wait")[1].Attributes()), "baton.recovery.paused")
+}
+
+func TestAForgottenUnlockIsOneWarningWithItsPlace(t *testing.T) {
+	t.Parallel()
+	var j journal
+	c := locktest.New(t, j.Option(), client.WithTTL(shortTTL))
+	_, _, line, _ := runtime.Caller(0)
+	_, err := c.Lock(t.Context(), "a", client.WithWarnAfter(200*time.Millisecond))
+	require.NoError(t, err)
+	j.await(t, hooks.Renew, 3)
+	held := slices.DeleteFunc(j.Events(hooks.Warning), func(e hooks.Event) bool { return e.Held == 0 })
+	require.Len(t, held, 1)
+	assert.Equal(t, []string{"a", fmt.Sprint("events/event_test.go:", line+1)}, []string{held[0].Name, held[0].Place})
+	assert.GreaterOrEqual(t, held[0].Held, 200*time.Millisecond)
+}
+
 func TestALossThatUnlockDiscoversIsNotARelease(t *testing.T) {
 	onEachServer(t, func(t *testing.T, rdb *redis.Client) {
 		var j journal
 		c := newClient(t, rdb, j.Option(), client.WithPolling())
 		lease := lock(t, c, "a", client.WithTTL(time.Minute))
-		require.NoError(t, rdb.FlushAll(t.Context()).Err())
+		require.NoError(t, newClient(t, rdb).ForceRelease(t.Context(), "a", "stuck"))
 		require.ErrorIs(t, lease.Unlock(t.Context()), client.ErrLost)
 		require.NoError(t, c.Close())
 		assert.Equal(t, []hooks.Kind{hooks.Success, hooks.Lost}, kindsOf(j.Events()))
@@ -210,7 +245,7 @@ func TestAReleaseThatFailsIsReportedOnceWithItsError(t *testing.T) {
 	t.Parallel()
 	var j journal
 	proxy := testenv.NewProxy(t)
-	c := newClient(t, testenv.NewRedis(t).ClientVia(proxy), j.Option())
+	c := newClient(t, realRedis(t, proxy), j.Option())
 	lease := lock(t, c, "a", client.WithTTL(time.Minute))
 	proxy.Cut()
 	err := lease.Unlock(cancelled())
@@ -223,12 +258,12 @@ func TestAReleaseThatFailsIsReportedOnceWithItsError(t *testing.T) {
 	assert.Equal(t, err, ends[0].Err)
 }
 
-func TestRidersOfOneTicketEachHaveTheirOwnEvents(t *testing.T) {
+func TestCallersThatShareATicketEachHaveTheirOwnEvents(t *testing.T) {
 	t.Parallel()
 	const riders = 8
 	var j journal
 	proxy := testenv.NewProxy(t)
-	c := newClient(t, testenv.NewRedis(t).ClientVia(proxy), j.Option(), client.WithFairWindow(time.Minute))
+	c := newClient(t, realRedis(t, proxy), j.Option(), client.WithFairWindow(time.Minute))
 	proxy.SetDelay(50 * time.Millisecond) // all board before the grant
 	leases := make(chan *client.Lease, riders)
 	for range riders {

@@ -2,7 +2,9 @@ package events_test
 
 import (
 	"context"
+	"errors"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/test/faultproxy"
 	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
@@ -28,6 +31,38 @@ func TestMain(m *testing.M) {
 	os.Exit(harness.RunWithoutLeaks(m, 16))
 }
 
+// sharedRedis is past the pause with which a new server starts, so that a free
+// lock on it is never waited for.
+var sharedRedis = harness.Share(func() (*testenv.Redis, error) {
+	server, err := testenv.StartRedis("--databases", "4096")
+	if err != nil {
+		return nil, err
+	}
+	c, err := client.New(server.Client())
+	if err == nil {
+		defer c.Close()
+		err = <-pass(context.Background(), c, "first")
+	}
+	if err != nil {
+		return nil, errors.Join(err, server.Close())
+	}
+	return server, nil
+})
+
+var databases atomic.Int32
+
+// realRedis returns a client of an unused database, which must not be flushed.
+func realRedis(t testing.TB, via ...*faultproxy.Proxy) *redis.Client {
+	options := sharedRedis(t).Options()
+	options.DB = int(databases.Add(1))
+	for _, proxy := range via {
+		options.Dialer = proxy.Dial
+	}
+	rdb := redis.NewClient(options)
+	t.Cleanup(func() { _ = rdb.Close() })
+	return rdb
+}
+
 // onEachServer runs test on the embedded server and on a real one.
 func onEachServer(t *testing.T, test func(*testing.T, *redis.Client)) {
 	t.Parallel()
@@ -37,7 +72,7 @@ func onEachServer(t *testing.T, test func(*testing.T, *redis.Client)) {
 	})
 	t.Run("redis", func(t *testing.T) {
 		t.Parallel()
-		test(t, testenv.NewRedis(t).Client())
+		test(t, realRedis(t))
 	})
 }
 

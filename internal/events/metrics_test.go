@@ -20,7 +20,6 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
-	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 )
 
@@ -167,7 +166,7 @@ func TestNamesAddNoSeries(t *testing.T) {
 	// just the same and needs no server.
 	const workers, names, every = 50, 100_000, 20
 	m := newMeters()
-	c := newClient(t, testenv.NewRedis(t).Client(), m.option(), client.WithGroup(beforeColon), client.WithTTL(time.Minute))
+	c := newClient(t, realRedis(t), m.option(), client.WithGroup(beforeColon), client.WithTTL(time.Minute))
 	gone := cancelled()
 	use := func(i int) {
 		ctx := gone

@@ -69,12 +69,10 @@ func lockOnce(j job) {
 func TestALongHoldInAnotherProcessIsFoundFromTheWaitSpan(t *testing.T) {
 	t.Parallel()
 	const longHold = 600 * time.Millisecond
-	j := job{harness.Redis(t).Addr(), rand.Text()}
+	j := job{sharedRedis(t).Addr(), rand.Text()}
 	start := func(until string) *harness.Child {
 		child := harness.Spawn(t, harness.Self(j))
-		for child.Line(t) != until {
-			continue // a server that has just started makes even the first one wait
-		}
+		require.Equal(t, until, child.Line(t))
 		return child
 	}
 	finish := func(child *harness.Child) (r report) {

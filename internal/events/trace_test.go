@@ -172,7 +172,7 @@ func TestRenewalsAreABoundedNumberOfSpanEvents(t *testing.T) {
 	t.Parallel()
 	const renewals = 600
 	s := newSpans()
-	lease := lock(t, newClient(t, testenv.NewRedis(t).Client(), s.option()), "a", client.WithTTL(time.Hour))
+	lease := lock(t, newClient(t, realRedis(t), s.option()), "a", client.WithTTL(time.Hour))
 	for range renewals {
 		require.NoError(t, lease.Renew(t.Context()))
 	}
@@ -229,7 +229,7 @@ func TestContentionIsNotAnErrorStatusButAFaultIs(t *testing.T) {
 func TestSpansOfAnyNamesAreSmallAndValidText(t *testing.T) {
 	t.Parallel()
 	s := newSpans()
-	c := newClient(t, testenv.NewRedis(t).Client(), s.option(), client.WithGroup(beforeColon))
+	c := newClient(t, realRedis(t), s.option(), client.WithGroup(beforeColon))
 	names := make([]string, 200)
 	for i := range names {
 		names[i] = fmt.Sprint("\xff:", i)
@@ -262,14 +262,14 @@ func (p stuckExport) OnEnd(span sdktrace.ReadOnlySpan) {
 
 func TestAStuckExporterDelaysNoRenewalAndNoLoss(t *testing.T) {
 	t.Parallel()
-	var j journal
 	stuck, _ := gate(t)
 	s := newSpans(sdktrace.WithSpanProcessor(stuckExport{tracetest.NewSpanRecorder(), stuck}))
-	c := newClient(t, testenv.NewRedis(t).Client(), s.option(), j.Option())
+	c := newClient(t, realRedis(t), s.option())
 	kept := lock(t, c, "kept", client.WithTTL(shortTTL))
 	for _, name := range []string{"a", "b"} {
 		receive(t, lock(t, c, name, client.WithMaxHold(200*time.Millisecond)).Context().Done())
 	}
-	j.await(t, hooks.Renew, len(j.Events(hooks.Renew))+4)
+	beyond := kept.Expiry().Add(shortTTL)
+	require.Eventually(t, func() bool { return kept.Expiry().After(beyond) }, patience, poll)
 	unlock(t, kept)
 }
