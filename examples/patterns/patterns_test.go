@@ -96,6 +96,7 @@ func TestAConsumerKeepsItsPartitionUntilAnotherAsks(t *testing.T) {
 			return fence
 		}
 		first, second := mem.Client(), mem.Client()
+		synctest.Wait() // a lock lingers only once its client can hear a recall
 		fence := consume(first)
 		info, err := second.Inspect(t.Context(), "partition:7")
 		require.NoError(t, err)

@@ -17,8 +17,8 @@ var repo = os.DirFS("../../..")
 // files returns the text of each file with the extension, by path.
 func files(t *testing.T, ext string) map[string]string {
 	found := map[string]string{}
-	require.NoError(t, fs.WalkDir(repo, ".", func(name string, _ fs.DirEntry, err error) error {
-		if name == ".git" {
+	require.NoError(t, fs.WalkDir(repo, ".", func(name string, entry fs.DirEntry, err error) error {
+		if name == ".git" && entry.IsDir() { // in a worktree it is a file
 			return fs.SkipDir
 		}
 		if err != nil || path.Ext(name) != ext {

@@ -160,7 +160,12 @@ func TestAKilledProcessDoesNotStrandTheOtherVersion(t *testing.T) {
 		dead := a.hold(call{Names: []string{"held"}, TTL: 3 * time.Second})
 		heir := b.queue(1, mutex("held"))
 		holder := b.hold(mutex("awaited"))
-		a.queue(1, mutex("awaited"))
+		doomed := mutex("awaited")
+		if first == "new" && s.DSN == "" {
+			// The old script cannot tell that a sleeping waiter has died, and grants it its whole TTL.
+			doomed.TTL = 3 * time.Second
+		}
+		a.queue(1, doomed)
 		waiter := b.queue(2, mutex("awaited"))
 		a.Kill()
 

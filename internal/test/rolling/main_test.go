@@ -157,10 +157,13 @@ func (s site) start(t *testing.T, version string) *process {
 	p := &process{Child: harness.Spawn(t, cmd), t: t, version: version, replies: map[int]reply{}}
 	p.pid = cmd.Process.Pid
 	require.NoError(t, p.Send(s))
-	var r reply
-	harness.Eventually(t, "the worker reaches the server", func() bool {
-		r = p.send(request{Do: "inspect", Name: "ready"}).reply()
-		return r.Err == ""
-	}, func() any { return r.Err })
+	// First connections are slow on a busy machine, and a cluster needs one to each primary.
+	for i := range 12 {
+		var r reply
+		harness.Eventually(t, "the worker reaches the server", func() bool {
+			r = p.send(request{Do: "inspect", Name: fmt.Sprint("ready", i)}).reply()
+			return r.Err == ""
+		}, func() any { return r.Err })
+	}
 	return p
 }
