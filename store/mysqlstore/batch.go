@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -19,6 +20,8 @@ const (
 	freshFor = 100 * time.Millisecond
 	// perByte is the time allowed for each byte of a queue or a statement.
 	perByte = 200 * time.Nanosecond
+	// perRow is the time allowed for writing each row.
+	perRow = 500 * time.Microsecond
 	// maxFaults is how often a job is sent again after its connection failed.
 	maxFaults = 3
 )
@@ -79,9 +82,10 @@ func (b *batch) round(ctx context.Context) time.Duration {
 		_ = b.lane.use(ctx, func(ctx context.Context, l *link) error {
 			start := time.Now()
 			b.attempt(ctx, l, page)
+			end, luck := time.Now(), rand.Float64()
 			for _, r := range page {
 				if len(r.jobs) > 0 {
-					r.rest(time.Since(start))
+					r.rest(start, end, luck)
 				}
 			}
 			return nil
@@ -108,7 +112,7 @@ func (b *batch) attempt(ctx context.Context, l *link, rows []*row) {
 	}
 	b.pace.note(time.Since(start))
 	// The window doubles so that even the slowest link gets through in the end.
-	window := (freshFor + 2*time.Since(start) + time.Duration(v.bytes)*perByte) << b.late
+	window := (freshFor + 2*time.Since(start) + time.Duration(v.bytes)*perByte + time.Duration(len(rows))*perRow) << b.late
 	defer func() {
 		if time.Since(start) > window {
 			b.late = min(b.late+1, 5)

@@ -1,7 +1,6 @@
 package mysqlstore
 
 import (
-	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -42,16 +41,18 @@ func (p *pace) slow(reply *store.Reply, waiters int) {
 	reply.Far = reply.Far || reply.Wake < moving
 }
 
-// rest puts off r's next attempt, after one that took some time and left jobs undone.
+// rest puts off r's next attempt, after one from start to end that left jobs undone.
 // Those that hold the lock, or are about to, try again well before the others.
-func (r *row) rest(took time.Duration) {
+// Rows that are given the same luck, from 0 to 1, stay in one statement.
+func (r *row) rest(start, end time.Time, luck float64) {
 	r.collisions++
 	doublings := r.collisions + 1
 	if slices.ContainsFunc(r.jobs, (*job).pressing) {
 		doublings = r.collisions - 3
 	}
 	if doublings >= 0 {
-		r.due = time.Now().Add(rand.N(1 + min(took<<min(doublings, 8), maxRest)))
+		longest := min(end.Sub(start)<<min(doublings, 8), maxRest)
+		r.due = end.Add(time.Duration(luck * float64(longest)))
 	}
 }
 

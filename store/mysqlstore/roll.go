@@ -96,7 +96,7 @@ func (p *polls) signatures(q *queue) (b []byte, ok bool) {
 
 // sign appends each row's signatures to its roll, if it still has one, and counts them.
 func sign(ctx context.Context, l *link, rows []*row) (int64, error) {
-	tables, pick := l.target(rows)
+	tables, pick := l.target(rows, "id", func(r *row) string { return hex(r.id[:]) })
 	return l.exec(ctx, "UPDATE "+tables+
 		" SET queue = CONCAT(queue, "+pick(func(r *row) string { return hex(r.signatures) })+")"+
 		" WHERE l.id IN ("+idList(rows)+") AND RIGHT(queue, 1) = "+hex(rollEnd)+

@@ -169,7 +169,7 @@ func update(ctx context.Context, l *link, rows []*row, snap snapshot, window tim
 	for _, r := range rows {
 		longest = max(longest, len(r.next.queue))
 	}
-	tables, pick := l.target(rows)
+	tables, pick := l.target(rows, "was", func(r *row) string { return num(r.stamp) })
 	return l.exec(ctx, "UPDATE "+tables+
 		" SET mark = "+pick(func(r *row) string { return num(r.next.mark) })+
 		", expires = "+pick(func(r *row) string { return num(r.next.expires) })+
@@ -182,21 +182,26 @@ func update(ctx context.Context, l *link, rows []*row, snap snapshot, window tim
 		" AND "+stillTrue(snap, window))
 }
 
-// target returns the tables for an UPDATE of rows, and a function that gives each
-// row its own value. The UPDATE waits for a row lock only if it has just that row to
-// write, so a row that someone keeps locked holds no other up.
-func (l *link) target(rows []*row) (tables string, pick func(value func(*row) string) string) {
+// picker returns an expression that gives each row of a statement its own value.
+type picker func(value func(*row) string) string
+
+// target returns the tables for an UPDATE of rows, and a picker that tells the rows
+// apart by their key in a column of [unlocked]. The UPDATE waits for a row lock only if
+// it has just that row to write, so a row that someone keeps locked holds no other up.
+func (l *link) target(rows []*row, column string, key func(*row) string) (string, picker) {
 	if len(rows) == 1 && !l.wary() {
 		return "baton_locks l FORCE INDEX (PRIMARY)", func(value func(*row) string) string { return value(rows[0]) }
 	}
 	return mysqlJoin + unlocked(rows), func(value func(*row) string) string {
-		return "CASE f.id " + join(rows, " ", func(r *row) string { return "WHEN " + hex(r.id[:]) + " THEN " + value(r) }) + " END"
+		cases := join(rows, " ", func(r *row) string { return "WHEN " + key(r) + " THEN " + value(r) })
+		return "CASE f." + column + " " + cases + " END"
 	}
 }
 
-// unlocked is a table l of those rows that nobody else has locked.
+// unlocked is a table l of those rows that nobody else has locked, beside a table f of
+// their ids and, in the column "was", their stamps.
 func unlocked(rows []*row) string {
-	return "(SELECT id FROM baton_locks FORCE INDEX (PRIMARY) WHERE id IN (" + idList(rows) + ")" +
+	return "(SELECT id, stamp was FROM baton_locks FORCE INDEX (PRIMARY) WHERE id IN (" + idList(rows) + ")" +
 		" LIMIT " + strconv.Itoa(len(rows)) + " " + skipLocked + ") f" +
 		" STRAIGHT_JOIN baton_locks l FORCE INDEX (PRIMARY) ON l.id = f.id"
 }
