@@ -80,8 +80,7 @@ func noMaintenance() *maintnotifications.Config {
 	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 }
 
-// openNode asks the server what it is: taken for a lone server, a cluster's node
-// would list only its own share of the locks.
+// openNode asks the server what it is, so that any node of a cluster will do.
 func (s *server) openNode(ctx context.Context, u *url.URL) (redis.UniversalClient, error) {
 	o, err := redis.ParseURL(u.String())
 	if err != nil {
@@ -92,13 +91,16 @@ func (s *server) openNode(ctx context.Context, u *url.URL) (redis.UniversalClien
 	}
 	s.where, o.MaintNotificationsConfig = "Redis at "+o.Addr, noMaintenance()
 	rdb := redis.NewClient(o)
-	hello := redis.NewMapStringInterfaceCmd(ctx, "hello")
+	hello := redis.NewMapStringInterfaceCmd(ctx, "hello", 3) // Redis 6.0 needs the version
 	err = rdb.Process(ctx, hello)
 	if _, refused := errors.AsType[redis.Error](err); refused {
 		return rdb, rdb.Ping(ctx).Err() // a proxy may not know HELLO
 	}
 	switch hello.Val()["mode"] {
 	case "cluster":
+		if _, refused := errors.AsType[redis.Error](rdb.ClusterSlots(ctx).Err()); refused {
+			return rdb, nil // the store checks that this address serves every slot
+		}
 		_ = rdb.Close()
 		return s.openCluster(ctx, u)
 	case "sentinel":

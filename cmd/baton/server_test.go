@@ -69,6 +69,13 @@ func TestCluster(t *testing.T) {
 	s.baton("ls", "--redis", "redis://"+node+"/1?addr="+node).fails(exitUsage, "database 0")
 }
 
+func TestOneAddressThatEnforcesSlots(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewOneNodeCluster(t)
+	require.NoError(t, server.Client().ACLSetUser(t.Context(), "default", "-cluster").Err())
+	bare(t).with(client.New(server.Client())).exercise("--redis", "redis://"+server.Addr())
+}
+
 func TestSentinel(t *testing.T) {
 	t.Parallel()
 	set := testenv.NewSentinel(t)

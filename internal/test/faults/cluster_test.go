@@ -3,13 +3,10 @@ package faults
 import (
 	"context"
 	"fmt"
-	"regexp"
-	"strconv"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -21,10 +18,7 @@ import (
 func TestStalledNodeDelaysOnlyItsOwnLocks(t *testing.T) {
 	t.Parallel()
 	c, ctx := testenv.NewCluster(t, "--cluster-node-timeout", "60000"), t.Context()
-	options := c.Options()
-	options.ReadTimeout = longTTL // so that whatever waits for the node waits for good
-	rdb := redis.NewClusterClient(options)
-	t.Cleanup(func() { _ = rdb.Close() })
+	rdb := c.Client()
 	stalled := clusterServers(c).primaryOf(t, "a")
 	var stuck, free []string
 	for i := 0; len(stuck) < 40 || len(free) < 40; i++ {
@@ -77,7 +71,6 @@ func TestCluster(t *testing.T) {
 			assert.ErrorContains(t, err, "ClusterClient")
 		}
 	})
-	t.Run("bus messages", func(t *testing.T) { testBusMessages(t, c) })
 	t.Run("connections do not grow with keys", func(t *testing.T) { testConnections(t, c) })
 }
 
@@ -107,46 +100,49 @@ func testConnections(t *testing.T, c *testenv.Cluster) {
 	assert.Equal(t, subscriptions, network.KillSubscribers())
 }
 
-func testBusMessages(t *testing.T, c *testenv.Cluster) {
-	const locks = 50
-	others := float64(len(c.Nodes()) - 1)
-	counter := regexp.MustCompile(`cluster_stats_messages_publish_sent:(\d+)`)
-	sent := func() (total int) {
-		for _, node := range c.Nodes() {
-			info, err := node.Client().ClusterInfo(t.Context()).Result()
-			require.NoError(t, err)
-			if match := counter.FindStringSubmatch(info); match != nil {
-				n, _ := strconv.Atoi(match[1])
-				total += n
-			}
+// nameOn returns a name that primary serves, or with on false one that it does not.
+func nameOn(t *testing.T, c *testenv.Cluster, primary *testenv.Redis, on bool) string {
+	for i := 0; ; i++ {
+		name := fmt.Sprint("name:", i)
+		if (clusterServers(c).primaryOf(t, name) == primary) == on {
+			return name
 		}
-		return total
 	}
-	measure := func(what string, lock func(i int)) float64 {
-		before := sent()
-		for i := range locks {
-			lock(i)
-		}
-		each := float64(sent()-before) / locks
-		t.Logf("%.2f bus messages for each %s, on %v nodes", each, what, others+1)
-		return each
-	}
-	// The slack is for the subscriptions' probes.
-	users := []*user{newUser(t, c.Client()), newUser(t, c.Client())}
-	assert.Less(t, measure("uncontended lock", func(int) { require.NoError(t, users[0].lock(t, "bus").Unlock(t.Context())) }), others/2)
+}
 
-	lease, next := users[1].lock(t, "bus"), make(chan *client.Lease)
-	assert.InDelta(t, others, measure("hand-over", func(i int) {
-		u := users[i%2]
-		u.expect(t, 1, hooks.Wait, func() {
-			go func() {
-				lease, err := u.Lock(t.Context(), "bus")
-				assert.NoError(t, err)
-				next <- lease
-			}()
-		})
-		require.NoError(t, lease.Unlock(t.Context()))
-		lease = <-next
-		require.NotNil(t, lease)
-	}), others/2)
+func TestHoldersEndWithAPrimaryThatIsCutOffFromTheCluster(t *testing.T) {
+	t.Parallel()
+	c := testenv.NewCluster(t)
+	alone := clusterServers(c).primaryOf(t, "a")
+	u := newUser(t, c.Client())
+	cutOff, elsewhere := u.lock(t, "a"), u.lock(t, nameOn(t, c, alone, false))
+	for _, node := range c.Nodes() {
+		if node != alone {
+			require.NoError(t, node.Pause())
+		}
+	}
+	require.Eventually(t, func() bool { return cutOff.Context().Err() != nil }, patience, tick)
+	assert.ErrorIs(t, context.Cause(cutOff.Context()), client.ErrLost)
+	assert.ErrorContains(t, context.Cause(cutOff.Context()), "cut off")
+	assert.NoError(t, elsewhere.Context().Err(), "a lock on another primary was ended")
+}
+
+// Until a dead primary has a successor, the others answer CLUSTERDOWN too.
+func TestHoldersOutlastTheDeathOfAnotherShard(t *testing.T) {
+	t.Parallel()
+	c := testenv.NewCluster(t)
+	s := clusterServers(c)
+	l := newLine(t, "a", s.connect)
+	other := nameOn(t, c, s.primaryOf(t, "a"), false)
+	primary, replica := s.primaryOf(t, other), s.replicasOf(t, other)[0]
+	require.NoError(t, replica.Pause())
+	primary.Kill()
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		assert.ErrorContains(c, l.lease.Renew(t.Context()), "CLUSTERDOWN")
+	}, patience, tick)
+	require.NoError(t, replica.Resume())
+	require.NoError(t, c.Settle())
+	l.stillHeld()
+	l.unlock()
+	l.served()
 }

@@ -14,13 +14,10 @@ import (
 	"github.com/batonlock/baton/internal/test/faultproxy"
 )
 
-const (
-	shards = 3
-	slots  = 16384
-)
+const slots = 16384
 
-// Cluster is a Redis Cluster of three primaries with one replica each. Its
-// methods name a shard by any key that hashes to it.
+// Cluster is a Redis Cluster of primaries, usually three, with one replica each.
+// Its methods name a shard by any key that hashes to it.
 type Cluster struct {
 	owner
 	nodes []*Redis
@@ -35,15 +32,46 @@ func NewCluster(t testing.TB, args ...string) *Cluster {
 
 // StartCluster forms a cluster that gives a node up after 1.5 s of silence.
 // The arguments go to every node.
-func StartCluster(args ...string) (*Cluster, error) {
+func StartCluster(args ...string) (*Cluster, error) { return startCluster(3, args) }
+
+// NewClusterOf is [NewCluster] with another number of primaries.
+func NewClusterOf(t testing.TB, shards int, args ...string) *Cluster {
+	t.Helper()
+	return forTest(t, func() (*Cluster, error) { return startCluster(shards, args) })
+}
+
+// NewOneNodeCluster returns a server that has every slot, and so stands for a hosted
+// service that shows one address and holds a script to one slot.
+func NewOneNodeCluster(t testing.TB, args ...string) *Redis {
+	t.Helper()
+	n := NewRedis(t, append([]string{"--cluster-enabled", "yes"}, args...)...)
+	_, err := n.do(addSlots(0, slots)...)
+	if err == nil {
+		err = waitFor("the node to serve", func() error { return n.says([]any{"cluster", "info"}, "cluster_state:ok") })
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return n
+}
+
+func addSlots(from, to int) []any {
+	command := []any{"cluster", "addslots"}
+	for slot := from; slot < to; slot++ {
+		command = append(command, slot)
+	}
+	return command
+}
+
+func startCluster(shards int, args []string) (*Cluster, error) {
 	c := &Cluster{ids: map[*Redis]string{}}
-	if err := c.form(args); err != nil {
+	if err := c.form(shards, args); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
 }
 
-func (c *Cluster) form(args []string) error {
+func (c *Cluster) form(shards int, args []string) error {
 	args = append([]string{
 		"--cluster-enabled", "yes",
 		"--cluster-node-timeout", "1500",
@@ -62,11 +90,7 @@ func (c *Cluster) form(args []string) error {
 		}
 		commands := [][]any{{"cluster", "set-config-epoch", i + 1}}
 		if i < shards {
-			add := []any{"cluster", "addslots"}
-			for slot := i * slots / shards; slot < (i+1)*slots/shards; slot++ {
-				add = append(add, slot)
-			}
-			commands = append(commands, add)
+			commands = append(commands, addSlots(i*slots/shards, (i+1)*slots/shards))
 		}
 		for _, other := range c.nodes { // quicker than gossip
 			commands = append(commands, []any{"cluster", "meet", host, other.port})
@@ -96,7 +120,7 @@ func (c *Cluster) Close() error {
 	return nil
 }
 
-// Nodes returns all six nodes, whatever their role or state.
+// Nodes returns all the nodes, whatever their role or state.
 func (c *Cluster) Nodes() []*Redis { return slices.Clone(c.nodes) }
 
 // Options returns new client options.

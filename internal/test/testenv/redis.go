@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +24,12 @@ type Redis struct {
 	args    []string
 	config  string // a file's first contents; only a sentinel needs one
 	primary *Redis // whom to follow on start, if anyone
+	// front, if not 0, is the port of a proxy at which other servers know this one.
+	front int
 }
+
+// knownPort is the port at which other servers know r.
+func (r *Redis) knownPort() int { return cmp.Or(r.front, r.port) }
 
 // NewRedis is StartRedis for a test.
 func NewRedis(t testing.TB, args ...string) *Redis {
@@ -72,7 +78,7 @@ func (r *Redis) start() error {
 	}
 	args = append(args, "--bind", host, "--port", strconv.Itoa(r.port))
 	if r.primary != nil {
-		args = append(args, "--replicaof", host, strconv.Itoa(r.primary.port))
+		args = append(args, "--replicaof", host, strconv.Itoa(r.primary.knownPort()))
 	}
 	return r.launch(append(args, r.args...))
 }
@@ -165,7 +171,7 @@ func (r *Redis) Promote() error {
 // follows returns nil if both sides agree that r is a synchronised replica of primary.
 func (r *Redis) follows(primary *Redis) error {
 	return errors.Join(
-		r.says([]any{"info", "replication"}, fmt.Sprintf("master_port:%d\r", primary.port), "master_link_status:up"),
+		r.says([]any{"info", "replication"}, fmt.Sprintf("master_port:%d\r", primary.knownPort()), "master_link_status:up"),
 		primary.says([]any{"info", "replication"}, fmt.Sprintf("port=%d,state=online", r.port)),
 	)
 }
@@ -220,7 +226,7 @@ func live(nodes []*Redis) []*Redis {
 // nodeAt returns the node whose port is in a server's reply.
 func nodeAt(nodes []*Redis, port string) (*Redis, error) {
 	for _, n := range nodes {
-		if strconv.Itoa(n.port) == port {
+		if strconv.Itoa(n.knownPort()) == port {
 			return n, nil
 		}
 	}

@@ -3,6 +3,7 @@ package testenv
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -15,12 +16,17 @@ import (
 // MasterName is the name under which the sentinels know their primary.
 const MasterName = "baton"
 
-const (
-	sentinelCount = 3
-	replicaCount  = 2
-)
+const sentinelCount = 3
 
-// Sentinel is a primary with two replicas, watched by three sentinels.
+// SentinelShape describes a set other than the usual one.
+type SentinelShape struct {
+	Replicas int
+	// Front, if set, carries all traffic to the first primary that goes to the address
+	// which the sentinels give: theirs, the replicas' and the clients'.
+	Front *faultproxy.Proxy
+}
+
+// Sentinel is a primary and its replicas, usually two, watched by three sentinels.
 type Sentinel struct {
 	owner
 	nodes     []*Redis
@@ -36,20 +42,37 @@ func NewSentinel(t testing.TB, args ...string) *Sentinel {
 // StartSentinel starts a set that gives its primary up after 1.5 s of silence.
 // The arguments go to the data nodes.
 func StartSentinel(args ...string) (*Sentinel, error) {
+	return startSentinel(SentinelShape{Replicas: 2}, args)
+}
+
+// NewSentinelOf is [NewSentinel] for a set of another shape.
+func NewSentinelOf(t testing.TB, shape SentinelShape, args ...string) *Sentinel {
+	t.Helper()
+	return forTest(t, func() (*Sentinel, error) { return startSentinel(shape, args) })
+}
+
+func startSentinel(shape SentinelShape, args []string) (*Sentinel, error) {
 	s := &Sentinel{}
-	if err := s.form(args); err != nil {
+	if err := s.form(shape, args); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-func (s *Sentinel) form(args []string) error {
+func (s *Sentinel) form(shape SentinelShape, args []string) error {
 	primary, err := StartRedis(args...)
 	if err != nil {
 		return err
 	}
 	s.nodes = append(s.nodes, own(&s.owner, primary))
-	for range replicaCount {
+	if shape.Front != nil {
+		front, err := shape.Front.Listen(primary.Addr())
+		if err != nil {
+			return err
+		}
+		primary.front = int(netip.MustParseAddrPort(front).Port())
+	}
+	for range shape.Replicas {
 		replica, err := primary.AddReplica()
 		if err != nil {
 			return err
@@ -60,7 +83,7 @@ func (s *Sentinel) form(args []string) error {
 sentinel down-after-milliseconds %[1]s 1500
 sentinel failover-timeout %[1]s 4000
 sentinel parallel-syncs %[1]s %[4]d
-`, MasterName, host, primary.port, replicaCount)
+`, MasterName, host, primary.knownPort(), shape.Replicas)
 	for range sentinelCount {
 		n, err := startNode(&Redis{config: config})
 		if err != nil {
@@ -77,7 +100,7 @@ func (s *Sentinel) Close() error {
 	return nil
 }
 
-// Nodes returns the three data nodes, whatever their role or state.
+// Nodes returns the data nodes, whatever their role or state.
 func (s *Sentinel) Nodes() []*Redis { return slices.Clone(s.nodes) }
 
 // Sentinels returns the three sentinel processes.
@@ -166,7 +189,7 @@ func (s *Sentinel) awaitSuccessor(old *Redis) error {
 			return fmt.Errorf("%s is still the primary", old.Addr())
 		}
 		// The leader names the successor early, but tells clients only when it has finished.
-		return s.allSentinelsSay(fmt.Sprintf(" port %d ", primary.port))
+		return s.allSentinelsSay(fmt.Sprintf(" port %d ", primary.knownPort()))
 	})
 }
 
@@ -211,7 +234,7 @@ func (s *Sentinel) settle() (primary *Redis, err error) {
 			}
 		}
 		return s.allSentinelsSay(" flags master ",
-			fmt.Sprintf("num-slaves %d ", replicaCount), fmt.Sprintf("num-other-sentinels %d ", sentinelCount-1))
+			fmt.Sprintf("num-slaves %d ", len(s.nodes)-1), fmt.Sprintf("num-other-sentinels %d ", sentinelCount-1))
 	})
 	return primary, err
 }
