@@ -352,3 +352,69 @@ func TestCloseDoesNotWaitForAStalledServer(t *testing.T) {
 	require.Eventually(t, func() bool { return r.proxy.Stats().Open == 0 }, patience, poll)
 	assert.Empty(t, r.lines(""))
 }
+
+func TestAStalledServerKeepsItsSubscription(t *testing.T) {
+	r := newRig(t)
+	o := r.server.Options()
+	o.ReadTimeout = 200 * time.Millisecond // so that probes fail
+	o.MaxRetries = -1
+	rdb := redis.NewClient(o)
+	t.Cleanup(func() { _ = rdb.Close() })
+	prober := r.config()
+	prober.Probe = func(ctx context.Context) (int64, error) { return rdb.Publish(ctx, "inbox", "").Result() }
+	r.startWith(r.server.Client(), prober)
+	r.Add("a")
+	r.await("confirm a", 1)
+
+	require.NoError(t, r.server.Pause())
+	r.Check()
+	time.Sleep(aWhile)
+	require.NoError(t, r.server.Resume())
+	r.delivers("a")
+	assert.Empty(t, r.lines("down"))
+}
+
+func TestARefusedProbeIsReportedOnce(t *testing.T) {
+	r := newRig(t)
+	r.do("ACL", "SETUSER", "default", "-publish")
+	r.start()
+	r.await("down NOPERM", 1)
+	time.Sleep(aWhile)
+	assert.Len(t, r.lines(""), 2)
+}
+
+func TestReconnectReplacesTheConnection(t *testing.T) {
+	r := started(t)
+	r.Reconnect()
+	r.await("confirm a", 2)
+	r.delivers("a")
+	assert.Len(t, r.lines("down"), 1)
+}
+
+func TestAShardedChannelIsConfirmedOnlyWhileItsSlotIsServed(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewOneNodeCluster(t, "--cluster-require-full-coverage", "no")
+	r := &rig{t: t, server: server, direct: server.Client()}
+	slot := r.direct.ClusterKeySlot(t.Context(), "a").Val()
+	hasSharded := r.direct.PubSubShardNumSub(t.Context(), "a").Err() == nil
+	var misplaced atomic.Int32
+	cfg := r.config()
+	cfg.Sharded = true
+	cfg.OnMisplaced = func() { misplaced.Add(1) }
+	r.startWith(server.Client(), cfg)
+	r.Add("a")
+	r.await("confirm a", 1)
+	r.delivers("a")
+	if !hasSharded {
+		return // the plain subscription is all there is
+	}
+
+	r.do("CLUSTER", "DELSLOTS", slot)
+	r.Reconnect()
+	require.Eventually(t, func() bool { return misplaced.Load() > 1 }, patience, poll)
+	assert.Len(t, r.lines("confirm a"), 1)
+	r.do("CLUSTER", "ADDSLOTS", slot)
+	r.await("confirm a", 2)
+	r.do("SPUBLISH", "a", "sharded")
+	r.await("message a sharded", 1)
+}

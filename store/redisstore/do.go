@@ -249,6 +249,9 @@ func (s *session) remedy(c *call) ([]*call, error) {
 		}
 		return same, errAgain
 	case "CROSSSLOT":
+		if !slices.ContainsFunc(c.ops, func(op *store.Op) bool { return tagOf(op.Name) != c.tag }) {
+			return nil, nil // the server hashes braces in a way of its own
+		}
 		s.enforceSlots()
 		return s.plan(c.ops), errAgain
 	case "TRYAGAIN":
