@@ -220,7 +220,7 @@ func ExampleClient_Inspect() {
 		log.Fatal(err)
 	}
 	for _, holder := range info.Holders {
-		fmt.Println(holder.Mode, holder.Content, "with", len(info.Waiters), "waiting")
+		fmt.Println(holder.Mode, holder.Content, "with", info.Waiting, "waiting")
 	}
 	// Output: mutex v2.4.1 with 0 waiting
 }
@@ -237,4 +237,26 @@ func TestImportRunsAlone(t *testing.T) {
 	require.NoError(t, err)
 	_, err = c.TryLock(t.Context(), "import")
 	require.ErrorIs(t, err, client.ErrBusy)
+}
+
+func ExampleLease_Do() {
+	c, stop := exampleClient()
+	defer stop()
+	ctx := context.Background()
+	report := func(ctx context.Context) error {
+		lease, err := c.TryLock(ctx, "report")
+		if errors.Is(err, client.ErrBusy) {
+			return nil // another process is making it
+		} else if err != nil {
+			return err
+		}
+		return lease.Do(ctx, func(context.Context) error {
+			fmt.Println("making the report")
+			return nil
+		})
+	}
+	fmt.Println(report(ctx))
+	// Output:
+	// making the report
+	// <nil>
 }

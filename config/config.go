@@ -25,7 +25,7 @@ import (
 const maxFile = 1 << 20
 
 // Load reads the file at path, of up to 1 MiB, and returns options for
-// client.New. Options that follow them in that call override them.
+// [client.New]. Options that follow them in that call override them.
 func Load(path string) ([]client.Option, error) {
 	f, err := os.Open(path)
 	if err != nil {

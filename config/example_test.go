@@ -34,9 +34,12 @@ func ExampleLoad() {
 	}
 	defer c.Close()
 
-	// The file allows a holder to enter twice.
-	fmt.Println(c.Do(context.Background(), "cart:7", func(ctx context.Context) error {
-		return c.Do(ctx, "cart:7", func(context.Context) error { return nil })
-	}))
-	// Output: <nil>
+	err = c.Do(context.Background(), "cart:7", func(ctx context.Context) error {
+		fmt.Println(rdb.Keys(ctx, "checkout:*:cart:7").Val()) // under the file's prefix
+		return nil
+	})
+	fmt.Println(err)
+	// Output:
+	// [checkout:v1:{147}:cart:7]
+	// <nil>
 }

@@ -18,20 +18,21 @@ type Semaphore struct {
 	size   int
 }
 
-// New returns the semaphore of size permits called name. All its users must agree
-// on the size, which can change only while nobody holds or awaits a permit.
+// New returns the semaphore of size permits called name. Its users may give
+// different sizes, as during a rolling deploy: a request is granted when it fits the
+// smallest size among itself and the holders.
 func New(c *client.Client, name string, size int) *Semaphore {
 	return &Semaphore{client: c, name: name, size: size}
 }
 
-// Acquire waits its turn for n permits, as client.Client.Lock does for a lock;
-// the lease's Unlock returns them. It fails at once with client.ErrInvalid if n
-// is not from 1 to the size, or the size is not the one in use.
+// Acquire waits its turn for n permits, as [client.Client.Lock] does for a lock;
+// the lease's Unlock returns them. A call with the context of other permits takes more.
+// It fails at once with [client.ErrInvalid] if n is not from 1 to the size.
 func (s *Semaphore) Acquire(ctx context.Context, n int, opts ...client.LockOption) (*client.Lease, error) {
 	return s.acquire(ctx, n, false, opts)
 }
 
-// TryAcquire is Acquire that fails with client.ErrBusy if too few permits are
+// TryAcquire is Acquire that fails with [client.ErrBusy] if too few permits are
 // free or anyone is waiting.
 func (s *Semaphore) TryAcquire(ctx context.Context, n int, opts ...client.LockOption) (*client.Lease, error) {
 	return s.acquire(ctx, n, true, opts)

@@ -35,10 +35,10 @@ const maxShown = 8
 
 // Error is every error of Run. errors.Is matches its outcome and all its causes.
 type Error struct {
-	// Outcome is one of this package's errors, or client.ErrInvalid. Go by this
+	// Outcome is one of this package's errors, or [client.ErrInvalid]. Go by this
 	// field where a step runs a transaction of its own, whose outcome is a cause.
 	Outcome error
-	// Label is the text of client.WithLabel.
+	// Label is the text of [client.WithLabel].
 	Label string
 	// Step is where the transaction stopped. It is empty if no one step is at fault.
 	Step string

@@ -43,9 +43,9 @@ type Step struct {
 
 	// Shared takes the lock as a reader of package rwlock does.
 	Shared bool
-	// NoWait fails the transaction with client.ErrBusy instead of waiting.
+	// NoWait fails the transaction with [client.ErrBusy] instead of waiting.
 	NoWait bool
-	// Force takes the lock from its holders, who get client.ErrLost. That happens
+	// Force takes the lock from its holders, who get [client.ErrLost]. That happens
 	// once the other locks are taken, and is not undone if the transaction fails.
 	// A lock that is only being kept stays so, unless a commit with Keep sets its
 	// time anew.

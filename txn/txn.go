@@ -31,7 +31,7 @@ import (
 // fails or panics does not stop the others. Once the lease is lost nothing more
 // starts, not even a Rollback, which could overwrite the next holder's work.
 //
-// The functions run on the calling goroutine, and client.FromContext gives them
+// The functions run on the calling goroutine, and [client.FromContext] gives them
 // the lease. Their contexts end with it; those of Prepare and Commit also with ctx.
 //
 // Like [client.Client.Do], Run gives up a wait that leaves too little of the deadline of ctx.
