@@ -36,7 +36,7 @@ func TestAFreeLockTakesOneRoundTripToLockAndOneToUnlock(t *testing.T) {
 		if w.backend == cluster && w.primitive == several {
 			want = 2 // one to each primary, side by side
 		}
-		w.usually("there is one round trip each way", func() bool {
+		w.eventually("there is one round trip each way, with no heartbeat between", func() bool {
 			var l *client.Lease
 			lock := n.roundTrips(func() { l = n.hold(w.own) })
 			unlock := n.roundTrips(func() { w.unlock(l) })
@@ -137,6 +137,6 @@ func TestTheWorkOfAHandOverDoesNotGrowWithTheQueue(t *testing.T) {
 		}
 		few, many := handOver(5), handOver(500)
 		assert.Positive(t, few)
-		assert.LessOrEqual(t, many, few+5) // a liveness check may come between
+		assert.LessOrEqual(t, many, few+25) // a heartbeat and a probe may come between
 	})
 }

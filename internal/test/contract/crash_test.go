@@ -31,8 +31,9 @@ func TestAKilledHoldersLockPassesOnAtItsExpiry(t *testing.T) {
 	})
 }
 
-// Redis's own expiry cycle is slow to find one key among many.
-func TestAWaiterIsInWithin50msOfAKilledHoldersExpiry(t *testing.T) {
+// Redis's own expiry cycle takes seconds to find one key among many. The simulation
+// has the exact bound.
+func TestAKilledHoldersLockPassesOnAmongManyExpiringKeys(t *testing.T) {
 	b, server := private(t)
 	pipe := server.Client().Pipeline()
 	for i := range 10_000 {
@@ -41,25 +42,19 @@ func TestAWaiterIsInWithin50msOfAKilledHoldersExpiry(t *testing.T) {
 	_, err := pipe.Exec(t.Context())
 	require.NoError(t, err)
 
-	every.on(b).runAlone(t, func(_ *testing.T, w *world) {
-		n := w.node()
-		w.usually("the waiter is in within 50 ms", func() bool {
-			holder := w.spawn(job{TTL: 600 * time.Millisecond})
-			holder.fence()
-			next := n.start(w.rival)
-			holder.kill()
-			info := w.inspect(key)
-			asked := time.Now()
-			l := next.lease()
-			w.unlock(l)
-			return len(info.Holders) == 1 && info.Holders[0].Fence < l.Fence() &&
-				next.at.Sub(asked.Add(info.Holders[0].TimeLeft)) <= 50*time.Millisecond
-		})
+	stores.on(b).run(t, func(t *testing.T, w *world) {
+		holder := w.spawn(job{TTL: shortTTL})
+		holder.fence()
+		next := w.node().queue(w.rival)
+		holder.kill()
+		earliest, latest := w.expiry()
+		next.lease()
+		assert.WithinRange(t, next.at, earliest, latest.Add(promptly))
 	})
 }
 
 func TestAKilledProcessWithManyWaitersDelaysTheQueueBy3sAtMost(t *testing.T) {
-	sample.runAlone(t, func(t *testing.T, w *world) {
+	sample.run(t, func(t *testing.T, w *world) {
 		waiters := either(w.backend.slow || w.primitive == several, 20, 100)
 		holder := w.node().hold(w.rival)
 		doomed := w.spawn(job{TTL: time.Hour, Calls: waiters})
@@ -69,8 +64,7 @@ func TestAKilledProcessWithManyWaitersDelaysTheQueueBy3sAtMost(t *testing.T) {
 		killed := time.Now()
 		w.unlock(holder)
 		next.lease()
-		// The extra second is for a busy machine, and for a poll.
-		assert.Less(t, next.at.Sub(killed), 3*time.Second+time.Second)
+		assert.Less(t, next.at.Sub(killed), 3*time.Second+promptly) // the simulation has the exact bound
 	})
 }
 

@@ -102,7 +102,7 @@ func TestOppositeOrdersOfNamesDoNotDeadlock(t *testing.T) {
 			w.node().hold(all("a", "b"))
 			slots := map[int64]bool{}
 			for _, key := range w.leftovers() {
-				if contains("{")(key) {
+				if contains("}:")(key) {
 					slots[w.server.rdb.ClusterKeySlot(ctx, key).Val()] = true
 				}
 			}

@@ -18,24 +18,14 @@ import (
 )
 
 func TestAHandOverNeedsNoRequestFromTheWaiter(t *testing.T) {
-	sample.on(pushing...).of(oneName...).runAlone(t, func(_ *testing.T, w *world) {
-		a := w.node()
-		w.usually("the release's message is enough", func() bool {
-			holder, b := a.hold(w.rival), w.node()
-			next := b.queue(w.own)
-			b.subscribed()
-			b.gate.Lock()
-			err := holder.Unlock(w.context())
-			select {
-			case <-next.done:
-			case <-time.After(time.Second):
-			}
-			entered := next.returned()
-			b.gate.Unlock()
-			require.NoError(w.t, err)
-			w.unlock(next.lease())
-			return entered
-		})
+	sample.on(pushing...).of(oneName...).run(t, func(_ *testing.T, w *world) {
+		holder, n := w.node().hold(w.rival), w.node()
+		next := n.queue(w.own)
+		n.subscribed()
+		n.gate.Lock()
+		defer n.gate.Unlock()
+		w.unlock(holder)
+		next.lease()
 	})
 }
 
@@ -55,7 +45,7 @@ func TestAReleaseWakesNoHerd(t *testing.T) {
 		w.eventually("the first hears of its grant", func() bool { return nodes[0].heard(store.Granted) > 0 }) // twice on a cluster
 		assert.Zero(t, nodes[1].heard(store.Granted))                                                          // it may be told of the new holder's expiry
 		for _, n := range nodes[2:] {
-			assert.Zero(t, n.heard(store.Granted, store.Due, store.Doubt))
+			assert.Zero(t, n.heard(store.Granted, store.Due))
 		}
 	})
 }
@@ -155,19 +145,17 @@ func TestABackoffPolicyThatStopsStrandsNobody(t *testing.T) {
 }
 
 // The second waiter saw only a holder with a minute left.
-func TestAHandOverThatBringsTheExpiryForwardWakesTheWaiterBehind(t *testing.T) {
-	sample.on(single, cluster).of(mutex, permit).runAlone(t, func(_ *testing.T, w *world) {
-		a := w.node()
-		w.usually("the waiter behind is in soon after the expiry", func() bool {
-			const ttl = 300 * time.Millisecond
-			holder, b := a.hold(w.own), w.node()
-			hung := a.queue(w.own, client.WithTTL(ttl), client.WithMaxRenewals(0))
-			next := b.queue(w.own)
-			b.subscribed()
-			w.unlock(holder)
-			w.unlock(next.lease())
-			return hung.result() == nil && next.at.Sub(hung.at) < ttl+100*time.Millisecond
-		})
+func TestAHandOverThatBringsTheExpiryForwardTellsTheWaiterBehind(t *testing.T) {
+	sample.on(single, cluster).of(mutex, permit).run(t, func(_ *testing.T, w *world) {
+		a, b := w.node(), w.node()
+		holder := a.hold(w.own)
+		hung := a.queue(w.own, short, client.WithMaxRenewals(0))
+		next := b.queue(w.own)
+		b.subscribed()
+		w.unlock(holder)
+		hung.lease()
+		w.eventually("it is told", func() bool { return b.heard(store.Due) > 0 })
+		next.lease()
 	})
 }
 

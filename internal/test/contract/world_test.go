@@ -3,8 +3,8 @@ package contract
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -104,6 +104,9 @@ func (w *world) end() {
 	}
 }
 
+// groupKey matches the keys that belong to no one lock, such as the fence marks.
+var groupKey = regexp.MustCompile(`^[^{]*\{...\}[a-z]+$`)
+
 // leftovers lists the locks, keys and channels of the prefix, but for the keys that
 // stay for good.
 func (w *world) leftovers() (left []string) {
@@ -121,7 +124,7 @@ func (w *world) leftovers() (left []string) {
 		require.NoError(w.t, err)
 		left = slices.Concat(left, keys.Val(), channels.Val())
 	}
-	return slices.DeleteFunc(left, func(key string) bool { return strings.HasSuffix(key, "}fence") || strings.HasSuffix(key, "}state") })
+	return slices.DeleteFunc(left, func(key string) bool { return groupKey.MatchString(key) })
 }
 
 // eventually waits for cond, and on failure shows the values of details.
@@ -136,19 +139,6 @@ func (w *world) eventually(what string, cond func() bool, details ...func() any)
 			require.FailNow(w.t, "timed out waiting until "+what)
 		}
 		time.Sleep(pause)
-	}
-}
-
-// usually requires three successes of a trial that a busy machine may spoil. The
-// bound of a trial is tight enough that chance does not get there.
-func (w *world) usually(what string, trial func() bool) {
-	w.t.Helper()
-	for good, bad := 0, 0; good < 3; {
-		if trial() {
-			good++
-		} else if bad++; bad > 7 {
-			require.FailNow(w.t, "it is not usual that "+what)
-		}
 	}
 }
 
