@@ -46,17 +46,12 @@ func (s *session) args(c *call) []any {
 	case noMark:
 		args[2] = 1
 	case 0:
-		args = append(args, s.firstMark, s.firstState)
+		args = append(args, s.firstState, s.firstMark)
 	default:
-		args = append(args, s.mark(c.tag), s.state(c.tag))
+		args = append(args, s.state(c.tag), s.mark(c.tag))
 	}
 	for _, op := range c.ops {
 		args = append(args, s.keyOf(op, c.tag))
-	}
-	if s.slotted() {
-		args = append(args, "slotted")
-	} else {
-		args = append(args, "")
 	}
 	var last params
 	for _, op := range c.ops {
@@ -66,6 +61,9 @@ func (s *session) args(c *call) []any {
 			last = p
 		}
 		args = append(args, s.ownArg(op, &p))
+	}
+	if s.slotted() {
+		args = append(args, "slotted")
 	}
 	return args
 }

@@ -1,7 +1,6 @@
 package redisstore_test
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"strconv"
@@ -9,50 +8,88 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
-	"github.com/batonlock/baton/internal/test/testenv"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/store"
-	"github.com/batonlock/baton/store/redisstore"
 )
 
-// BenchmarkScript reports the server's own time in the script for one lock and
-// unlock, with and without a queue. It takes the best of many short runs, which
-// a busy machine disturbs least.
-func BenchmarkScript(b *testing.B) {
-	for _, waiters := range []int{0, 15} {
+// reportScript reports the server's own time in the script for one of the units
+// that step does. It takes the best of many short runs, which a busy machine
+// disturbs least.
+func reportScript(b *testing.B, rdb *redis.Client, units int, step func()) {
+	round := max(20/units, 1)
+	best := math.Inf(1)
+	for b.Loop() {
+		require.NoError(b, rdb.ConfigResetStat(b.Context()).Err())
+		for range round {
+			step()
+		}
+		_, stat, _ := strings.Cut(rdb.InfoMap(b.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha"), "usec=")
+		micros, err := strconv.ParseFloat(strings.Split(stat, ",")[0], 64)
+		require.NoError(b, err)
+		best = min(best, micros/float64(round*units))
+	}
+	b.ReportMetric(best, "script-µs/unit")
+}
+
+// BenchmarkLock times one lock and unlock, with and without a queue.
+func BenchmarkLock(b *testing.B) {
+	for _, waiters := range []int{0, 1, 15} {
 		b.Run(fmt.Sprint("waiters=", waiters), func(b *testing.B) {
-			ctx, rdb := context.Background(), testenv.NewRedis(b).Client()
-			session, err := redisstore.New(rdb).Open(store.Config{Prefix: "baton", Polling: true})
-			require.NoError(b, err)
-			defer session.Close()
-			request := &store.Request{Mode: store.Exclusive, Weight: 1, Info: store.Info{Host: "worker-7", PID: 4242}}
-			run := func(op store.Op, ticket int) {
-				op.Name, op.Ticket = "sku:42", fmt.Sprintf("%0*d", store.TicketLen, ticket)
-				session.Do(ctx, []*store.Op{&op})
-				require.NoError(b, op.Err)
-				require.NotEqual(b, store.Gone, op.Status)
+			rdb := harness.Redis(b).Client()
+			p := newPeer(b, rdb).watch()
+			var queue []*store.Op
+			add := func() {
+				queue = append(queue, p.do(store.Op{Kind: store.Acquire, Ticket: p.ticket(0), TTL: 10 * time.Second, Request: exclusive}))
 			}
-			acquire := store.Op{Kind: store.Acquire, TTL: 10 * time.Second, Request: request}
-			next := 0
-			for ; next < waiters; next++ {
-				run(acquire, next)
+			for range waiters {
+				add()
 			}
-			const round = 20
-			best := math.Inf(1)
-			for b.Loop() {
-				require.NoError(b, rdb.ConfigResetStat(ctx).Err())
-				for range round {
-					run(acquire, next)
-					run(store.Op{Kind: store.Release}, next-waiters)
-					next++
+			reportScript(b, rdb, 1, func() {
+				add()
+				p.release(queue[0])
+				queue = queue[1:]
+			})
+			for _, op := range queue {
+				p.release(op)
+			}
+		})
+	}
+}
+
+// BenchmarkBatch times operations on 128 names at once.
+func BenchmarkBatch(b *testing.B) {
+	const names = 128
+	for _, work := range []string{"lock", "renewal", "noted renewal", "beat"} {
+		b.Run(work, func(b *testing.B) {
+			rdb := harness.Redis(b).Client()
+			p := newPeer(b, rdb)
+			ops := make([]*store.Op, names)
+			for i := range ops {
+				ops[i] = &store.Op{Name: strconv.Itoa(i), Ticket: p.ticket(0), Request: exclusive}
+			}
+			run := func(kind store.Kind, ttl time.Duration, note string) {
+				for _, op := range ops {
+					op.Kind, op.TTL = kind, ttl
+					op.Known, op.Note = op.Number, note
 				}
-				_, stat, _ := strings.Cut(rdb.InfoMap(ctx, "commandstats").Item("Commandstats", "cmdstat_evalsha"), "usec=")
-				micros, err := strconv.ParseFloat(strings.Split(stat, ",")[0], 64)
-				require.NoError(b, err)
-				best = min(best, micros/round)
+				p.all(ops...)
 			}
-			b.ReportMetric(best, "script-µs/lock")
+			switch work {
+			case "lock":
+				reportScript(b, rdb, names, func() {
+					run(store.Acquire, time.Minute, "")
+					run(store.Release, 0, "")
+				})
+			case "beat":
+				reportScript(b, rdb, 1, func() { p.beat() })
+			default:
+				run(store.Acquire, time.Minute, map[string]string{"noted renewal": "000000000001 a note"}[work])
+				reportScript(b, rdb, names, func() { run(store.Renew, time.Minute, "") })
+				run(store.Release, 0, "")
+			}
 		})
 	}
 }

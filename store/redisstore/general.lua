@@ -1,10 +1,12 @@
 -- Returns the function that runs any operation. A failure is a Lua error.
 
-local byte, match, sub = string.byte, string.match, string.sub
-local max, min = math.max, math.min
+local byte, format, match, sub = string.byte, string.format, string.match, string.sub
+local max, min, tonumber = math.max, math.min, tonumber
 if not micros then readClock() end
+issued = issued or (markKey and tonumber(values[1]))
 local now = math.floor(micros / 1000)
-local slotted = ARGV[1] ~= ''
+local slotted = ARGV[#ARGV] == 'slotted'
+local stateKey = KEYS[1]
 
 -- raiseMark makes later grants of the group have numbers above number.
 local function raiseMark(number)
@@ -24,12 +26,53 @@ local function group(asIs)
   return state
 end
 
-local function buildLock()
-  --- @include queue.lua
-  --- @include grant.lua
-  --- @include ops.lua
-  --- @include lock.lua
+-- listens reports whether a waiter's client is subscribed to its lane on this
+-- server. PUBLISH's count would come too late: the message of a whole TTL may
+-- reach, through another server, a client that this one does not count.
+local function listens(key, id)
+  local lane = key .. ':' .. sub(id, 1, CLIENT_LEN)
+  local count = slotted and redis.pcall('PUBSUB', 'SHARDNUMSUB', lane)[2]
+  count = count or redis.pcall('PUBSUB', 'NUMSUB', lane)[2]
+  return count and count > 0
 end
+
+-- send publishes to a ticket's lane or inbox, and returns how many got it. It
+-- uses pcall, since an ACL may deny channels and waiters then poll.
+local function send(key, id, toLane, message)
+  local sharded = slotted and byte(id, FLAGS_AT) >= BEATS_BYTE
+  local channel = toLane and key .. ':' or match(key, sharded and '^[^}]*}' or '^[^{]*') .. 'client:'
+  channel = channel .. sub(id, 1, CLIENT_LEN)
+  local count = sharded and redis.pcall('SPUBLISH', channel, message)
+  if type(count) ~= 'number' then count = redis.pcall('PUBLISH', channel, message) end
+  return type(count) == 'number' and count or 0
+end
+
+-- silentFor returns the time at which a waiter will have been silent for span.
+-- One named lately is alive, so a moving queue never reads the group's state.
+local function silentFor(id, r, span, asIs)
+  local expiry = tonumber(sub(r, EXPIRY_AT, EXPIRY_END))
+  if expiry < ASLEEP then return expiry end -- its client renews it
+  local named = expiry - ASLEEP
+  if now - named <= LATELY then return named + span end
+  if not markKey then return now + span end
+  return group(asIs).silentFor(id, named, span)
+end
+
+-- keyExpiry returns when a lock's hash, which now ends at ends, should end. lasts
+-- is its holders' last expiry. Waiters sleep, so the key must outlive the time at
+-- which they are due by long enough for a beat to find it.
+local function keyExpiry(ends, lasts, waitersDue)
+  local needs = max(lasts, waitersDue and waitersDue + WAITERS_SLACK or now) + 1
+  if needs <= ends and needs >= ends - WAITERS_SLACK - 2 * KEY_SLACK then return ends end
+  return needs + KEY_SLACK
+end
+
+-- list puts a lock into a band of the state, under a letter, or with no time takes it out.
+local function list(band, letter, key, time)
+  if time then call('ZADD', stateKey, format('%d', band + time), letter .. key) else call('ZREM', stateKey, letter .. key) end
+end
+
+--- @include hot.lua
 
 local onLock
 return function(key, lone, kind, op, ms, text)
@@ -39,7 +82,15 @@ return function(key, lone, kind, op, ms, text)
     if not markKey then error('MIGRATING', 0) end
     reply = group(kind ~= 'beat')[kind](op, ms, text)
   else
-    onLock = onLock or buildLock()
+    reply = calm and markKey and not lone and onHotKey(key, kind, op, ms, text)
+  end
+  if not reply then
+    onLock = onLock or (function()
+      --- @include queue.lua
+      --- @include grant.lua
+      --- @include ops.lua
+      --- @include lock.lua
+    end)()
     reply = onLock(key, lone, kind, op, ms, text)
   end
   if state and state.alone == 1 and kind ~= 'inspect' then

@@ -14,38 +14,6 @@ local function fits(m, weight, of)
   return mode == m and (of == 0 or used + weight <= min(of, size))
 end
 
--- listens reports whether a waiter's client is subscribed to its lane on this
--- server. PUBLISH's count would come too late: the message of a whole TTL may
--- reach, through another server, a client that this one does not count.
-local function listens(id)
-  local lane = key .. ':' .. sub(id, 1, CLIENT_LEN)
-  local count = slotted and redis.pcall('PUBSUB', 'SHARDNUMSUB', lane)[2]
-  count = count or redis.pcall('PUBSUB', 'NUMSUB', lane)[2]
-  return count and count > 0
-end
-
--- send publishes to a ticket's lane or inbox, and returns how many got it. It
--- uses pcall, since an ACL may deny channels and waiters then poll.
-local function send(id, toLane, message)
-  local sharded = slotted and byte(id, FLAGS_AT) >= BEATS_BYTE
-  local channel = toLane and key .. ':' or match(key, sharded and '^[^}]*}' or '^[^{]*') .. 'client:'
-  channel = channel .. sub(id, 1, CLIENT_LEN)
-  local count = sharded and redis.pcall('SPUBLISH', channel, message)
-  if type(count) ~= 'number' then count = redis.pcall('PUBLISH', channel, message) end
-  return type(count) == 'number' and count or 0
-end
-
--- silentFor returns the time at which a waiter will have been silent for limit.
--- One named lately is alive, so a moving queue never reads the group's state.
-local function silentFor(id, r, span, asIs)
-  local expiry = tonumber(sub(r, EXPIRY_AT, EXPIRY_END))
-  if expiry < ASLEEP then return expiry end -- its client renews it
-  local named = expiry - ASLEEP
-  if now - named <= LATELY then return named + span end
-  if not markKey then return now + span end
-  return group(asIs).silentFor(id, named, span)
-end
-
 -- promote is the one grant rule. It serves waiters in order, and stops at the
 -- first that does not fit: letting a smaller request past would starve large ones.
 local function promote()
@@ -60,7 +28,7 @@ local function promote()
     local m, weight, of = shape(r)
     local room, ttl = fits(m, weight, of), tonumber(sub(r, TTL_AT, TTL_END))
     local exclusive = not room and mode == 'x' and #mix == 1
-    local whole = byte(id, FLAGS_AT) >= BEATS_BYTE and (room or claimBy <= now) and listens(id)
+    local whole = byte(id, FLAGS_AT) >= BEATS_BYTE and (room or claimBy <= now) and listens(key, id)
     local alive = claimBy > now
     -- Behind an exclusive holder a waiter is in nobody's way, and may yet be heard.
     if not alive and (whole or exclusive) then
@@ -92,8 +60,8 @@ local function announce(told, trace)
     local r = id ~= told and changed[id]
     if r then
       local more = letter == 'G' and (keen > 0 and recall().want(id, r, first) or '0') .. trace or ''
-      send(id, true, letter .. id .. sub(r, EXPIRY_AT, NUMBER_END) .. more)
+      send(key, id, true, letter .. id .. sub(r, EXPIRY_AT, NUMBER_END) .. more)
     end
   end
-  for i = 1, letters and #letters or 0, 2 do send(letters[i], false, letters[i + 1]) end
+  for i = 1, letters and #letters or 0, 2 do send(key, letters[i], false, letters[i + 1]) end
 end

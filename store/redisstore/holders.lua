@@ -276,7 +276,7 @@ function H.inspect(op)
     local r, note = get(id), get('n' .. id) or ''
     local ends = tonumber(sub(r, EXPIRY_AT, EXPIRY_END))
     if ends >= ASLEEP and numberOf(r) == WAITING then
-      local ttl = listens(id) and tonumber(sub(r, TTL_AT, TTL_END)) or 0
+      local ttl = listens(key, id) and tonumber(sub(r, TTL_AT, TTL_END)) or 0
       ends = silentFor(id, r, max(ttl, WAIT_TTL), true)
       spent = spent + 1
     end

@@ -50,7 +50,7 @@ local function read(lone, inspecting)
   holding, waiting, keen = 0, 0, 0
   if lone then return readLone(lone) end
   if call('PTTL', key) ~= -2 then error('WRONGTYPE lock', 0) end
-  if not calm and not inspecting and group().policy ~= '-' then group().missLock(key) end
+  if (evicts or not calm) and not inspecting then group().missLock(key) end
 end
 
 -- writeLone stores the only holder as a string.
@@ -65,10 +65,8 @@ local function writeLone(lone)
 end
 
 local function writeHash(lone, adds)
-  -- Waiters sleep, so the key must outlive a holder for long enough that a beat finds it due.
-  local oldEnds, needs = ends, max(lasts, now) + 1
-  if first ~= NONE then needs = max(needs, (due < NEVER and max(due, now) or now) + WAITERS_SLACK) end
-  if needs > ends or needs < ends - 2 * KEY_SLACK then ends = needs + KEY_SLACK end
+  local oldEnds = ends
+  ends = keyExpiry(ends, lasts, first ~= NONE and (due < NEVER and max(due, now) or now))
 
   -- Until a search for expired holders is done, a script that cannot resume it starts its own.
   local text = format('%s%s%s%s%d %d %d %d %d %d %d %d %d %s %s', head, first, tail, mode,
@@ -132,12 +130,11 @@ local function write(lone, kind)
     writeHash(lone, not mine and (kind == 'acquire' or kind == 'try' or kind == 'seize'))
   end
 
-  if reindex then call('ZADD', KEYS[2], format('%d', DUE + indexed), 'd' .. key) end
-  if unindex then call('ZREM', KEYS[2], 'd' .. key) end
-  if not calm and group().policy ~= '-' and (head == NONE or ends ~= oldEnds or stopped or indexed ~= oldIndexed) then
+  if reindex or unindex then list(DUE, 'd', key, time) end
+  if evicts and (head == NONE or ends ~= oldEnds or stopped or indexed ~= oldIndexed) then
     -- A script that keeps no index may delete a key with only its own tickets.
     local beats = byte(head, FLAGS_AT) >= BEATS_BYTE or byte(tail, FLAGS_AT) >= BEATS_BYTE
-    group().keepsLock(key, beats and ends)
+    list(LIVE, 'l', key, beats and ends)
   end
 end
 
@@ -151,7 +148,7 @@ local function remind()
     if lastSince and now - lastSince < RECENT then return end
     if time == NEVER or now + ASLEEP - sub(get(first), EXPIRY_AT, EXPIRY_END) < RECENT then return end
   end
-  send(first, true, format('w%s%013d%s', first, time, WAITING))
+  send(key, first, true, format('w%s%013d%s', first, time, WAITING))
 end
 
 return function(atKey, lone, kind, op, ms, text)

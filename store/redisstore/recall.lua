@@ -75,7 +75,7 @@ function R.busy()
   local all, next = true, head
   for id, r in holders() do
     local lingers = has(id, LINGERS) and byte(r, KEPT_AT) == ZERO_BYTE
-    all = lingers and send(id, false, message('W', id, r, WANT_ANY)) > 0 and all
+    all = lingers and send(key, id, false, message('W', id, r, WANT_ANY)) > 0 and all
     next = sub(r, NEXT_AT, NEXT_END)
   end
   if not all or next ~= NONE then return {BUSY} end

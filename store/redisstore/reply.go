@@ -75,6 +75,12 @@ func decodeReply(op *store.Op, value any) {
 			op.Number = value
 			op.Left = op.TTL
 		}
+	case string:
+		r := record{}
+		decodeReply(op, r.parse(value))
+		if r.bad {
+			op.Err = errMalformed
+		}
 	case []any:
 		decodeArray(op, value)
 	default:

@@ -71,6 +71,8 @@ var constants = map[string]any{
 	"NONE":        noTicket,
 	"WAITING":     strings.Repeat("0", 16), // a waiter's number
 	"STAND_IN":    "-STAND-IN-",            // and the evicted number make a stand-in's id
+	"EVICTED":     "the server evicted a lock",
+	"PLAIN":       "^x 1 0 %- 0 ", // a request that is exclusive, with no owner, minimum hold or Since
 	"TRACE":       "^. %d+ %d+ %S+ %d+ (%x+)",
 
 	"TICKET_LEN": store.TicketLen, "CLIENT_LEN": store.ClientLen, "MARK_LEN": 16, "SINCE_LEN": 13,

@@ -11,10 +11,11 @@ import (
 )
 
 // One file alone cannot show that a name from another, or a constant, exists.
+// Shadowing (43) is allowed, since the files are nested only to be built late.
 func TestTheWholeScriptPassesLuacheck(t *testing.T) {
 	t.Parallel()
 	cmd := exec.CommandContext(t.Context(), "luacheck", "-", "--no-config", "--formatter", "plain", "--filename", "user_script",
-		"--std", "lua51", "--no-max-line-length", "--read-globals", "redis", "KEYS", "ARGV")
+		"--std", "lua51", "--no-max-line-length", "--ignore", "43", "--read-globals", "redis", "KEYS", "ARGV")
 	cmd.Stdin = strings.NewReader(source)
 	out, err := cmd.CombinedOutput()
 	if errors.Is(err, exec.ErrNotFound) {

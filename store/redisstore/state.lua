@@ -1,7 +1,6 @@
 -- Returns a group's state, which is one sorted set. docs/redis-format.md describes
 -- its members, and how lost data is noticed.
 
-local stateKey = KEYS[2]
 local S = {}
 
 -- The numbers of the record, in order. All times are in milliseconds.
@@ -43,13 +42,13 @@ local function forgetLocks()
   call('ZREMRANGEBYSCORE', stateKey, score(LIVE, 0), '+inf')
 end
 
--- flagMark has the mark say whether operations must read the state.
+-- flagMark keeps the spaces after the mark in step with the state.
 local function flagMark()
-  local wasCalm = calm
-  calm = S.pauseUntil <= now and S.policy == '-'
-  -- Under a calm mark, locks have come and gone without a word to the index.
-  if wasCalm and not calm then forgetLocks() end
-  if not issued or not wasCalm ~= not calm then raiseMark(issued or micros) end
+  local wasCalm, evicted = calm, evicts
+  calm, evicts = S.pauseUntil <= now, S.policy ~= '-'
+  -- Under a bare mark, locks have come and gone without a word to the state.
+  if evicts and wasCalm and not evicted then forgetLocks() end
+  if not issued or calm ~= wasCalm or (calm and evicts ~= evicted) then raiseMark(issued or micros) end
 end
 
 local function pause(cause, length)
@@ -222,18 +221,14 @@ function S.silentFor(id, named, limit)
   return time
 end
 
--- keepsLock records until when a lock's key should exist; nil if it need not.
-function S.keepsLock(key, time)
-  if time then call('ZADD', stateKey, score(LIVE, time), 'l' .. key) else call('ZREM', stateKey, 'l' .. key) end
-end
-
 -- missLock begins a pause if a lock's key, which is missing, should exist.
 function S.missLock(key)
-  local time = tonumber(call('ZSCORE', stateKey, 'l' .. key))
+  local time = evicts and tonumber(call('ZSCORE', stateKey, 'l' .. key))
   if not time or time - LIVE <= now + CLOCK_SLACK then return end
   S.evictions = now < S.pauseUntil + EVICTION_MEMORY and S.evictions + 1 or 1
-  pause('the server evicted a lock', RECOVERY_PAUSE)
+  pause(EVICTED, RECOVERY_PAUSE)
   S.save()
+  flagMark()
 end
 
 return S
