@@ -124,11 +124,17 @@ func (t *ticket) queued(m *message, sent, now time.Time) {
 				other.queue(behind)
 			}
 		}
+		if sent.Before(line.watched) {
+			line.poll.by(p.engine, line, now) // its grant may have come before the watch
+		}
 		p.engine.checkFallback()
 		p.advance(now) // more tickets may follow this one
 	}
 	if t.state != queued {
 		return
+	}
+	if !sent.Before(line.passedAt) {
+		line.passed = without(line.passed, t)
 	}
 	if !t.clearDoubt(sent) && t.unanswered == 0 {
 		t.ask(now)
@@ -141,14 +147,14 @@ func (t *ticket) queued(m *message, sent, now time.Time) {
 // noteRank records where the server may have queued the ticket.
 func (t *ticket) noteRank(m *message, now time.Time) {
 	p := t.party
+	if p.rank == 0 {
+		p.rank = m.Now
+		if t.batch == 0 || m.Resent {
+			p.rankDoubt = now.Sub(t.since).Milliseconds() + 1
+		}
+	}
+	t.earliestRank = cmp.Or(m.Since, p.rank-p.rankDoubt)
 	t.latestRank = cmp.Or(m.Since, m.Now)
-	if p.rank != 0 {
-		return
-	}
-	p.rank = m.Now
-	if t.batch == 0 || m.Resent {
-		p.rank -= now.Sub(t.since).Milliseconds() + 1 // an earlier attempt may have queued it
-	}
 }
 
 func (t *ticket) held(m *message, sent, now time.Time) {

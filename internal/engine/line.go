@@ -24,6 +24,8 @@ type line struct {
 	placed int
 	// pauseEnd is when the last pause that the server told it of ends.
 	pauseEnd time.Time
+	// watched is when its watch last took effect.
+	watched time.Time
 	// lasting says that it has seen a heartbeat.
 	lasting bool
 	// crowd is nil until a caller has had to wait.
@@ -33,6 +35,10 @@ type line struct {
 // crowd is the part of a line that only waiters need.
 type crowd struct {
 	queued queuedTickets
+	// passed are the tickets that were first until an older one queued, the last at
+	// passedAt. They may have been granted before that, so checks ask about them once more.
+	passed   []*ticket
+	passedAt time.Time
 	// backlog is the parties that wait here for one of the store's places.
 	backlog []*party
 	poll    wakeup
@@ -103,7 +109,12 @@ func (l *line) first() *ticket {
 }
 
 func (l *line) enqueue(t *ticket) {
+	was := l.first()
 	heap.Push(&l.gather().queued, t)
+	if was != nil && t == l.first() {
+		l.passed = append(without(l.passed, was), was)
+		l.passedAt = t.since
+	}
 	if len(l.queued) == 1 {
 		l.checked = time.Time{}
 		l.engine.session.Watch(l.name)
@@ -114,6 +125,7 @@ func (l *line) dequeue(t *ticket) {
 	e := l.engine
 	wasFirst := t.place == 0
 	heap.Remove(&l.queued, int(t.place))
+	l.passed = without(l.passed, t)
 	if wasFirst {
 		l.poll.tries = 0
 	}
@@ -140,8 +152,14 @@ func (l *line) check(now time.Time) {
 		return
 	}
 	l.checked = now
-	for _, t := range l.contenders() {
+	contenders := l.contenders()
+	for _, t := range contenders {
 		t.ask(now)
+	}
+	for _, t := range l.passed {
+		if !slices.Contains(contenders, t) {
+			t.ask(now)
+		}
 	}
 }
 
@@ -290,7 +308,7 @@ func (q queuedTickets) Less(i, j int) bool { return compareTickets(q[i], q[j]) <
 
 // compareTickets orders by rank, and then by serial.
 func compareTickets(a, b *ticket) int {
-	return cmp.Or(cmp.Compare(a.party.rank, b.party.rank), strings.Compare(a.id[store.ClientLen+2:], b.id[store.ClientLen+2:]))
+	return cmp.Or(cmp.Compare(a.earliestRank, b.earliestRank), strings.Compare(a.id[store.ClientLen+2:], b.id[store.ClientLen+2:]))
 }
 
 // rankAt returns the rank of q[i], or one after all others if there is none.
@@ -298,7 +316,7 @@ func (q queuedTickets) rankAt(i int) int64 {
 	if i >= len(q) {
 		return math.MaxInt64
 	}
-	return q[i].party.rank
+	return q[i].earliestRank
 }
 
 func (q queuedTickets) Swap(i, j int) {

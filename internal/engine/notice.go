@@ -41,6 +41,7 @@ func (l *listener) Notice(n store.Notice) {
 		t.notice(n, now)
 	case n.Kind == store.Watching:
 		if line := e.lines[n.Name]; line != nil {
+			line.watched = now
 			line.check(now)
 		}
 	case n.Kind == store.Granted, n.Kind == store.Offered, n.Kind == store.Revived:

@@ -59,6 +59,8 @@ type party struct {
 	// milliseconds, or 0 until it is known. A new ticket keeps the party's place by it.
 	since time.Time
 	rank  int64
+	// rankDoubt is how much earlier an Acquire that was resent may have queued it.
+	rankDoubt int64
 
 	waiting   []*hold
 	tickets   []*ticket // those that are not leaving

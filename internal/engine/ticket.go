@@ -48,10 +48,10 @@ type ticket struct {
 	recalledAt time.Time
 	// While it is queued: its index in the line's heap, and what [line.contenders] goes by.
 	// batch is that of its Acquire, or 0 if it took several. The server's rank for it lies
-	// between the party's and latestRank.
-	place      int32
-	batch      uint32
-	latestRank int64
+	// between the other two.
+	place                    int32
+	batch                    uint32
+	earliestRank, latestRank int64
 
 	// Once it is granted.
 	number int64
