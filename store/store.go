@@ -12,7 +12,8 @@
 // Inspect, the first waiter is granted for as long as it fits: it fits if
 // nobody holds, or if the holders have its [Mode] and the mode has room for it.
 // A store with notices also applies the rule within about a second of a holder's
-// expiry, so long as some client beats.
+// expiry, and of the death of a first waiter that keeps others from sharing the
+// lock, so long as some client beats.
 //
 // Each grant has a number, higher than every earlier one of that name: the
 // greater of the server's time in microseconds and a high-water mark plus one.

@@ -21,7 +21,7 @@ const (
 	// stallAfter is how long the store must hear nothing to take it for a stall.
 	stallAfter = int64(2 * store.Heartbeat / time.Microsecond)
 	// sweepEvery is the least time between two passes over a group's names.
-	sweepEvery = int64(store.Heartbeat / time.Microsecond)
+	sweepEvery = int64(100 * time.Millisecond / time.Microsecond)
 )
 
 // Options make a [Store] resemble another kind. The zero value is one Redis.
@@ -157,13 +157,13 @@ func (g *group) beat(client string, known int64) {
 	}
 }
 
-// sweep applies the rule where a holder has expired or there is none.
+// sweep applies the rule but where a live exclusive holder keeps everyone out.
 func (g *group) sweep() {
-	expired := func(h *rule.Ticket) bool { return h.Expires <= g.store.now }
+	excludes := func(h *rule.Ticket) bool { return h.Mode == store.Exclusive && h.Expires > g.store.now }
 	for _, name := range slices.Sorted(maps.Keys(g.queues)) {
 		g.use(name, func(q *rule.Queue) {
 			q.Prune()
-			if q.Clients != nil && (len(q.Holders) == 0 || slices.ContainsFunc(q.Holders, expired)) {
+			if q.Clients != nil && !slices.ContainsFunc(q.Holders, excludes) {
 				q.Settle()
 			}
 		})

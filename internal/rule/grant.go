@@ -18,6 +18,7 @@ type tally struct {
 	mode store.Mode
 	// used is the weight of the permits that are held, and size the smallest size.
 	used, size int
+	resized    bool           // the sizes differ
 	counted    map[int64]bool // the grants in used that several tickets may share
 	// due is no later than the first expiry, and latest is the time of the last grant.
 	due, latest int64
@@ -44,6 +45,7 @@ func (s *tally) add(h *Ticket) {
 	if h.Mode != store.Permits {
 		return
 	}
+	s.resized = s.resized || s.used > 0 && s.size != h.Size
 	s.size = min(s.size, h.Size)
 	if h.Owner != "" || h.Kept {
 		if s.counted[h.Number] {
@@ -55,6 +57,16 @@ func (s *tally) add(h *Ticket) {
 		s.counted[h.Number] = true
 	}
 	s.used += h.Weight
+}
+
+// subtract takes h out, or makes s invalid if that needs a pass over those left.
+func (s *tally) subtract(h *Ticket, left int) {
+	uneven := h.Mode == store.Permits && (s.resized || s.counted[h.Number])
+	if left <= 1 || s.mode == store.Exclusive || uneven {
+		s.valid = false
+	} else if h.Mode == store.Permits {
+		s.used -= h.Weight
+	}
 }
 
 // fits reports whether t may hold beside the holders.
@@ -97,7 +109,7 @@ func (q *Queue) settle(trace string) {
 			q.granted = append(q.granted, t)
 		case expiry > q.Now:
 			return
-		case q.count().mode == store.Exclusive && t.is(store.Beats) && q.abandonedAt(t) > q.Now:
+		case q.count().mode == store.Exclusive && t.is(store.Beats) && q.abandonedAt(t) > q.Now && !q.unnamedSincePause(t):
 			// It is in nobody's way yet, and may be heard before its turn comes.
 			return
 		default:

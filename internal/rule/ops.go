@@ -77,10 +77,15 @@ func (q *Queue) expiryFor(op *store.Op) int64 { return q.Now + max(micros(op.TTL
 // another's place takes its rank too, so that the waiters stay in order of rank.
 func (q *Queue) placeFor(t *Ticket, op *store.Op) int {
 	if op.Since != 0 {
-		if i := slices.IndexFunc(q.Waiters, t.ranksBefore); i >= 0 {
-			return i
+		// It never passes an older waiter, not even one behind a waiter whose Since was
+		// too late. Those that queued within one millisecond are in no order of id.
+		place := len(q.Waiters)
+		for i := place - 1; i >= 0 && q.Waiters[i].Rank >= t.Rank; i-- {
+			if t.ranksBefore(q.Waiters[i]) {
+				place = i
+			}
 		}
-		return len(q.Waiters)
+		return place
 	}
 	leader := q.Find(op.After)
 	if leader == nil {

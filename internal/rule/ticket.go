@@ -154,7 +154,7 @@ func (q *Queue) remove(t *Ticket) {
 	list := &q.Waiters
 	if !t.waits() {
 		list = &q.Holders
-		q.tally.valid = false
+		q.tally.subtract(t, len(q.Holders)-1)
 	}
 	if i := slices.Index(*list, t); i == 0 {
 		(*list)[0] = nil
