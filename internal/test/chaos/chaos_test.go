@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/batonlock/baton/internal/test/history"
 	"github.com/batonlock/baton/internal/test/testenv"
 )
 
@@ -38,12 +39,15 @@ const (
 	stormEnds   = 16 * time.Second
 	round       = 24 * time.Second
 
+	// promptly is what "at once" may take on a busy machine. It is under the TTL and the
+	// time between a waiter's checks, so that a ghost and a lost wake-up both exceed it.
+	promptly = 500 * time.Millisecond
 	// patience bounds a wait for something that must happen.
 	patience = 30 * time.Second
 )
 
 func keyOf(n name) string {
-	return fmt.Sprintf("baton:v1:{%03x}:%v", crc32.ChecksumIEEE([]byte(n.String()))%1024, n)
+	return fmt.Sprintf("baton:v1:{%03x}:%v", crc32.ChecksumIEEE([]byte(names[n]))%1024, names[n])
 }
 
 type run struct {
@@ -51,7 +55,7 @@ type run struct {
 	dir      string
 	servers  topology
 	resource *testenv.Redis
-	began    instant
+	began    history.Instant
 
 	// A fault takes a process from idle while it lasts.
 	children [processes]*child
@@ -61,7 +65,7 @@ type run struct {
 	journals []string
 	injected map[string]int
 	log      []string
-	history  history
+	history  history.History
 }
 
 func TestChaos(t *testing.T) {
@@ -91,12 +95,18 @@ func TestChaos(t *testing.T) {
 	r.killAll()
 
 	for _, path := range r.journals {
-		require.NoError(t, r.history.read(path))
+		require.NoError(t, readJournal(&r.history, path))
 	}
 	var err error
-	r.history.counter, err = resource.Get(ctx, counterKey).Int64()
+	r.history.Counter, err = resource.Get(ctx, counterKey).Int64()
 	require.NoError(t, err)
-	r.report(check(&r.history, r.began))
+	joint := map[name]bool{}
+	for n := account; n < private; n++ {
+		joint[n] = true
+	}
+	r.report(history.Check(&r.history, history.Rules{
+		Names: names, Joint: joint, Began: r.began, TTL: ttl, FairWindow: fairWindow, Promptly: promptly,
+	}))
 }
 
 func (r *run) start(process int, seed uint64) (err error) {
@@ -123,7 +133,7 @@ func (r *run) enoughGrants() bool {
 	records := 0
 	for _, path := range r.journals {
 		if info, err := os.Stat(path + ".records"); err == nil {
-			records += int(info.Size() / recordSize)
+			records += int(info.Size() / history.RecordSize)
 		}
 	}
 	return records*3/4 >= *wantGrants
@@ -145,7 +155,7 @@ func (r *run) inject(stream uint64, faults []fault, harsh, onProcess bool, pause
 		}
 		f := faults[deck[0]]
 		deck = deck[1:]
-		i := &injection{run: r, Rand: random, process: everyone}
+		i := &injection{run: r, Rand: random, process: history.Everyone}
 		if onProcess {
 			i.process = <-r.idle
 		}
@@ -183,14 +193,15 @@ func (r *run) windDown() {
 	tellAll("reset") // or the servers would keep the subscriptions that were silenced
 	r.awaitNone("lock keys", func(ctx context.Context, node *redis.Client) ([]string, error) {
 		keys, err := node.Keys(ctx, "*").Result()
-		return slices.DeleteFunc(keys, func(key string) bool { return strings.HasSuffix(key, "}fence") }), err
+		return slices.DeleteFunc(keys, func(key string) bool { return strings.HasSuffix(key, "}fence") || strings.HasSuffix(key, "}state") }), err
 	})
 	channels := func(pattern string) func(context.Context, *redis.Client) ([]string, error) {
 		return func(ctx context.Context, node *redis.Client) ([]string, error) {
-			return node.PubSubChannels(ctx, pattern).Result()
+			plain, err := node.PubSubChannels(ctx, pattern).Result()
+			return append(plain, node.PubSubShardChannels(ctx, pattern).Val()...), err // Redis 6 has no shard channels
 		}
 	}
-	r.awaitNone("subscriptions to locks", channels("baton:v1:{*"))
+	r.awaitNone("subscriptions to locks", channels("baton:v1:{???}:*"))
 	tellAll("close")
 	r.awaitNone("subscriptions after Close", channels("baton:*"))
 	tellAll("exit")
@@ -206,26 +217,25 @@ func (r *run) awaitNone(what string, list func(context.Context, *redis.Client) (
 	}, 10*time.Second, 50*time.Millisecond, what)
 }
 
-func (r *run) report(v *verdict) {
+func (r *run) report(v *history.Verdict) {
 	total, kinds := 0, ""
 	for _, kind := range slices.Sorted(maps.Keys(r.injected)) {
 		total += r.injected[kind]
 		kinds += fmt.Sprintf(", %d %s", r.injected[kind], kind)
 	}
 	r.t.Logf("%d faults injected%s", total, kinds)
-	r.t.Logf("%d grants; %d of them exempt from exclusion by lost data", v.grants, v.forgotten)
-	r.t.Logf("%d waits checked for order; %d of them overtaken under a fault that allows it", v.waits, v.overtaken)
-	r.t.Logf("%d increments, %d refused by the fence; %d errors under faults that allow them", v.increments, v.stale, v.excused)
-	for _, property := range slices.Sorted(maps.Keys(v.violations)) {
-		found := v.violations[property]
-		r.t.Errorf("%s: %d violations, such as:\n%s", property, len(found), strings.Join(found[:min(len(found), 5)], "\n"))
+	r.t.Logf("%d grants; %d of them exempt from exclusion by a forced claim or by two faults at once", v.Grants, v.Exempt)
+	r.t.Logf("%d waits checked for order; %d of them overtaken under a fault that allows it", v.Waits, v.Overtaken)
+	r.t.Logf("%d increments, %d refused by the fence; %d errors under faults that allow them", v.Increments, v.Stale, v.Excused)
+	if len(v.Violations) > 0 {
+		r.t.Error(v)
 	}
-	for n := range names {
-		assert.NotEmpty(r.t, r.history.records[n], "nobody used %v", n)
+	for n, text := range names {
+		assert.True(r.t, slices.ContainsFunc(r.history.Records, func(r history.Record) bool { return r.Name == name(n) }), "nobody used %s", text)
 	}
-	assert.GreaterOrEqual(r.t, v.grants, *wantGrants)
-	assert.Positive(r.t, v.waits)
-	assert.Positive(r.t, v.increments)
+	assert.GreaterOrEqual(r.t, v.Grants, *wantGrants)
+	assert.Positive(r.t, v.Waits)
+	assert.Positive(r.t, v.Increments)
 	if r.t.Failed() {
 		r.t.Logf("the harsh faults, in seconds:\n%s", strings.Join(r.log, "\n"))
 	}

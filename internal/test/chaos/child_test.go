@@ -23,6 +23,7 @@ import (
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
 	"github.com/batonlock/baton/internal/test/faultproxy"
+	"github.com/batonlock/baton/internal/test/history"
 )
 
 const (
@@ -42,6 +43,8 @@ type brief struct {
 type endpoint struct {
 	Addrs      []string
 	MasterName string
+	// Replicated says that each primary has a replica.
+	Replicated bool
 }
 
 func TestMain(m *testing.M) {
@@ -62,7 +65,11 @@ func runChild(b brief) {
 		Addrs: b.Servers.Addrs, MasterName: b.Servers.MasterName, Dialer: network.Dial, ReadTimeout: readTimeout,
 	})
 	resource := redis.NewClient(&redis.Options{Addr: b.Resource, ReadTimeout: -1, MaxRetries: -1, DialTimeout: time.Minute})
-	c, err := client.New(rdb, client.WithTTL(ttl), client.WithFairWindow(fairWindow), client.WithHooks(hooks.Hooks{OnWait: noteWait}))
+	opts := []client.Option{client.WithTTL(ttl), client.WithFairWindow(fairWindow), client.WithHooks(hooks.Hooks{OnWait: noteWait})}
+	if b.Servers.Replicated && b.Process == 0 {
+		opts = append(opts, client.WithReplicas(1, ttl/2))
+	}
+	c, err := client.New(rdb, opts...)
 	must(err)
 
 	var workers, watcher sync.WaitGroup
@@ -141,7 +148,7 @@ func watchForStarvation(ctx context.Context, j *journal, process uint8) {
 		time.Sleep(tick)
 		at := now()
 		if at-last > timeToStop/2+tick {
-			j.complain(complaint{Process: process, From: last, To: at, Starved: true})
+			j.remark(remark{Complaint: history.Complaint{Process: process, From: last, To: at}, Starved: true})
 		}
 		last = at
 	}

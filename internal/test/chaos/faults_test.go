@@ -12,13 +12,14 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sys/unix"
 
+	"github.com/batonlock/baton/internal/test/history"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/store"
 )
 
 const (
 	// recovery is how long a fault may be felt after its end: a dead waiter delays
-	// the queue by 3 s, and one that finds its ticket gone holds back for the grace.
+	// the queue by 3 s, and a server that may have lost data pauses.
 	recovery = max(3*time.Second, store.RecoveryPause+readTimeout)
 	// deafness is how long a silent subscription may go unnoticed.
 	deafness = 2 * time.Second
@@ -34,7 +35,7 @@ type injection struct {
 	*run
 	*rand.Rand
 	process int
-	began   instant
+	began   history.Instant
 	missed  bool
 }
 
@@ -45,11 +46,11 @@ func (i *injection) tell(cmd command) error {
 }
 
 // lasts records that the fault, from its start until tail from now, had this effect.
-func (i *injection) lasts(kind disturbanceKind, tail time.Duration, names map[name]bool) {
+func (i *injection) lasts(effect history.Effect, tail time.Duration, only map[name]bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	i.history.disturbances = append(i.history.disturbances,
-		disturbance{from: i.began, to: now() + tail, process: i.process, names: names, kind: kind})
+	i.history.Disturbances = append(i.history.Disturbances,
+		history.Disturbance{From: i.began, To: now() + tail, Process: i.process, Names: only, Effect: effect})
 }
 
 // span is a length of time that may or may not outlast a lease and a waiting ticket.
@@ -67,7 +68,7 @@ var mildFaults = []fault{
 	{"lost reply", loseReply("try")},
 	{"lost reply", loseReply("release")},
 	{"lost reply", func(i *injection) error { return loseReply(i.operation())(i) }},
-	{"lost reply", func(i *injection) error { return loseReply((private + name(i.process)).String())(i) }},
+	{"lost reply", func(i *injection) error { return loseReply(names[private+name(i.process)])(i) }},
 	{"killed subscriber", func(i *injection) error { return i.tell(command{Do: "kill subscribers"}) }},
 	{"script flush", func(i *injection) error {
 		for _, node := range i.servers.nodes {
@@ -83,7 +84,7 @@ func loseReply(match string) func(*injection) error {
 
 var processFaults = []fault{
 	{"killed process", func(i *injection) error {
-		defer i.lasts(unreachable, recovery, nil)
+		defer i.lasts(history.Unreachable, recovery, nil)
 		if err := i.tell(command{Do: "ping"}); err != nil { // so that a crash is not hidden
 			return err
 		}
@@ -100,22 +101,22 @@ var processFaults = []fault{
 	{"stalled link", breakLink("stall", "restore")},
 	{"black hole", breakLink("blackhole", "reset")},
 	{"late request", func(i *injection) error {
-		defer i.lasts(unreachable, recovery, nil)
+		defer i.lasts(history.Unreachable, recovery, nil)
 		return i.tell(command{Do: "delay", Match: i.operation(), For: i.span()})
 	}},
 	{"silently lost reply", func(i *injection) error {
-		defer i.lasts(unreachable, readTimeout+recovery, nil)
+		defer i.lasts(history.Unreachable, readTimeout+recovery, nil)
 		return i.tell(command{Do: "lose silently", Match: i.operation()})
 	}},
 	{"silent subscriber", func(i *injection) error {
-		defer i.lasts(unheard, deafness, nil)
+		defer i.lasts(history.Unheard, deafness, nil)
 		return i.tell(command{Do: "silence subscribers"})
 	}},
 }
 
 func breakLink(how, repair string) func(*injection) error {
 	return func(i *injection) error {
-		defer i.lasts(unreachable, recovery, nil)
+		defer i.lasts(history.Unreachable, recovery, nil)
 		err := i.tell(command{Do: how})
 		time.Sleep(i.span())
 		return errors.Join(err, i.tell(command{Do: repair}))
@@ -144,16 +145,21 @@ func single(t *testing.T) topology {
 	server := testenv.NewRedis(t)
 	return topology{endpoint{Addrs: []string{server.Addr()}}, clients(t, server), []fault{
 		{"restart", func(i *injection) error {
-			defer i.lasts(unreachable, recovery, nil)
+			defer i.lasts(history.Unreachable, recovery, nil)
 			return server.Restart()
 		}},
 		{"empty restart", func(i *injection) error {
-			defer i.lasts(unreachable, recovery, nil)
+			defer i.lasts(history.Unreachable, recovery, nil)
 			i.crash(server, nil)
 			return server.RestartEmpty()
 		}},
+		{"flush", func(i *injection) error {
+			defer i.lasts(history.Delayed, recovery, nil)
+			defer i.lasts(history.Forgetful, 0, nil)
+			return server.Client().FlushAll(context.Background()).Err()
+		}},
 		{"paused server", func(i *injection) error {
-			defer i.lasts(unreachable, recovery, nil)
+			defer i.lasts(history.Unreachable, recovery, nil)
 			err := server.Pause()
 			time.Sleep(i.span())
 			return errors.Join(err, server.Resume())
@@ -162,16 +168,16 @@ func single(t *testing.T) topology {
 }
 
 // crash kills a primary, whose last writes may have reached no replica.
-func (i *injection) crash(primary *testenv.Redis, names map[name]bool) {
+func (i *injection) crash(primary *testenv.Redis, served map[name]bool) {
 	primary.Kill()
-	i.lasts(forgetful, 0, names)
+	i.lasts(history.Forgetful, 0, served)
 }
 
 func sentinel(t *testing.T) topology {
 	set := testenv.NewSentinel(t)
-	return topology{endpoint{set.Options().SentinelAddrs, testenv.MasterName}, clients(t, set.Nodes()...), []fault{
+	return topology{endpoint{Addrs: set.Options().SentinelAddrs, MasterName: testenv.MasterName, Replicated: true}, clients(t, set.Nodes()...), []fault{
 		{"killed primary", func(i *injection) error {
-			defer i.lasts(unreachable, recovery, nil)
+			defer i.lasts(history.Unreachable, recovery, nil)
 			old, err := set.Primary()
 			if err != nil {
 				return err
@@ -181,7 +187,7 @@ func sentinel(t *testing.T) topology {
 		}},
 		// The old primary takes writes until it is stopped, and all of those are lost.
 		{"failover", func(i *injection) error {
-			defer i.lasts(unreachable, recovery, nil)
+			defer i.lasts(history.Unreachable, recovery, nil)
 			old, err := set.Primary()
 			if err != nil {
 				return err
@@ -196,12 +202,12 @@ func sentinel(t *testing.T) topology {
 func cluster(t *testing.T) topology {
 	c := testenv.NewCluster(t)
 	anyKey := func(i *injection) string { return keyOf(name(i.IntN(int(private)))) }
-	return topology{endpoint{Addrs: c.Options().Addrs}, clients(t, c.Nodes()...), []fault{
+	return topology{endpoint{Addrs: c.Options().Addrs, Replicated: true}, clients(t, c.Nodes()...), []fault{
 		{"killed primary", func(i *injection) error {
-			defer i.lasts(unreachable, recovery, nil) // the whole cluster is down for a moment
+			defer i.lasts(history.Unreachable, recovery, nil) // the whole cluster is down for a moment
 			old, err := c.Primary(anyKey(i))
 			served := map[name]bool{}
-			for n := name(0); n < names && err == nil; n++ {
+			for n := name(0); int(n) < len(names) && err == nil; n++ {
 				var primary *testenv.Redis
 				primary, err = c.Primary(keyOf(n))
 				served[n] = primary == old
@@ -214,11 +220,11 @@ func cluster(t *testing.T) topology {
 			return errors.Join(c.Settle(), c.RestartNode(old))
 		}},
 		{"failover", func(i *injection) error {
-			defer i.lasts(unreachable, recovery, nil)
+			defer i.lasts(history.Unreachable, recovery, nil)
 			return c.Failover(anyKey(i))
 		}},
 		{"slot migration", func(i *injection) error {
-			defer i.lasts(unreachable, recovery, nil)
+			defer i.lasts(history.Unreachable, recovery, nil)
 			m, err := c.BeginMigration(anyKey(i))
 			if err != nil {
 				return err

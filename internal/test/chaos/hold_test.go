@@ -5,12 +5,12 @@ package chaos
 import (
 	"context"
 	"errors"
-	"os"
 	"sync/atomic"
 	"time"
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/test/history"
 )
 
 type queuedKey struct{}
@@ -25,12 +25,26 @@ func noteWait(ctx context.Context, e hooks.Event) {
 
 // acquire records a call of lock, and returns nil if that failed. Some calls that
 // wait are cut short, by their context or by a limit.
-func (w *worker) acquire(of []name, weight uint8, try bool, lock func(context.Context, ...client.LockOption) (*client.Lease, error)) *hold {
+func (w *worker) acquire(of []name, shape history.Shape, try bool, lock lockFunc) *hold {
+	return w.acquireAs(history.Record{Shape: shape}, of, try, lock)
+}
+
+type lockFunc func(context.Context, ...client.LockOption) (*client.Lease, error)
+
+// acquireAs is acquire for a call whose record r has its Shape, and may have Traits
+// and a Lease.
+func (w *worker) acquireAs(r history.Record, of []name, try bool, lock lockFunc) *hold {
 	time.Sleep(w.upTo(2 * time.Millisecond))
 	queued := new(atomic.Int64)
 	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), queuedKey{}, queued))
 	defer cancel()
-	r := record{Kind: granted, Process: w.process, Name: of[0], Weight: weight, Called: now()}
+	r.Kind = history.Granted
+	r.Process = w.process
+	r.Name = of[0]
+	r.Called = now()
+	if r.Lease == 0 {
+		r.Lease = w.journal.newLease()
+	}
 	var opts []client.LockOption
 	limit := w.upTo(30 * time.Millisecond)
 	switch percent := w.IntN(100); {
@@ -41,22 +55,22 @@ func (w *worker) acquire(of []name, weight uint8, try bool, lock func(context.Co
 		opts = append(opts, client.WithMaxWait(limit))
 	}
 	// A calm spell serves every waiter. This one may be killed before the end shows it up.
-	stranded := time.AfterFunc(patience, func() { w.complain(of[0], now()-patience, nothing, "a waiter is stranded") })
+	stranded := time.AfterFunc(patience, func() { w.complain(of[0], now()-patience, history.Nothing, "a waiter is stranded") })
 	lease, err := lock(ctx, opts...)
 	stranded.Stop()
-	r.Entered, r.Queued = now(), instant(queued.Load())
+	r.Entered, r.Queued = now(), history.Instant(queued.Load())
 	switch {
 	case err == nil:
 		return w.hold(lease, of, r, queued)
 	case try && errors.Is(err, client.ErrBusy):
 	case opts != nil && errors.Is(err, client.ErrWaitTimeout), ctx.Err() != nil && errors.Is(err, context.Canceled):
 		if r.Entered-r.Called > limit+promptly {
-			w.complain(of[0], r.Called, starvation, "a wait of at most %v took %v", limit, r.Entered-r.Called)
+			w.complain(of[0], r.Called, history.Starvation, "a wait of at most %v took %v", limit, r.Entered-r.Called)
 		}
-		r.Kind, r.Entered = gaveUp, r.Called+limit
+		r.Kind, r.Entered = history.GaveUp, r.Called+limit
 		w.journal.add(r)
 	default:
-		w.complain(of[0], r.Called, outage, "acquire: %v", err)
+		w.complain(of[0], r.Called, history.Outage, "acquire: %v", err)
 		time.Sleep(20 * time.Millisecond)
 	}
 	return nil
@@ -70,21 +84,21 @@ type hold struct {
 	entries []*entry
 }
 
-func (w *worker) hold(lease *client.Lease, of []name, r record, queued *atomic.Int64) *hold {
+func (w *worker) hold(lease *client.Lease, of []name, r history.Record, queued *atomic.Int64) *hold {
 	h := &hold{Lease: lease, worker: w, queued: queued}
-	r.Lease = int64(os.Getpid())<<32 | w.journal.leases.Add(1)
-	if r.Until = h.expiry() + timeToStop; lease.Context().Err() != nil {
-		r.Kind = late
+	r.Until = h.expiry() + timeToStop
+	if lease.Context().Err() != nil {
+		r.Kind = history.Late
 	}
 	for _, n := range of {
-		r.Name, r.Fence = n, lease.FenceOf(n.String())
+		r.Name, r.Fence = n, lease.FenceOf(names[n])
 		h.entries = append(h.entries, w.journal.add(r))
 	}
 	return h
 }
 
 // expiry errs early.
-func (h *hold) expiry() instant {
+func (h *hold) expiry() history.Instant {
 	at := now()
 	return at + time.Until(h.Expiry())
 }
@@ -101,8 +115,9 @@ func (h *hold) note(ending bool) {
 		until = min(until, at)
 	}
 	for _, e := range h.entries {
-		if e.Until = until; e.Kind != converted {
-			e.Queued = instant(h.queued.Load())
+		e.Until = until
+		if e.Kind != history.Converted {
+			e.Queued = history.Instant(h.queued.Load())
 		}
 		e.save()
 	}
@@ -114,20 +129,26 @@ func (h *hold) hang() {
 	select {
 	case <-h.Context().Done():
 	case <-time.After(ttl + promptly):
-		h.worker.complain(h.entries[0].Name, began, starvation, "the context outlived its renewal limit")
+		h.worker.complain(h.entries[0].Name, began, history.Starvation, "the context outlived its renewal limit")
 	}
 	time.Sleep(2 * timeToStop)
 }
 
-// convert ends the hold's record, and goes on in one of another weight.
-func (h *hold) convert(weight uint8, called instant) {
+// convert ends the hold's record, and goes on in one of another shape.
+func (h *hold) convert(shape history.Shape, called history.Instant) {
 	old := h.entries[0]
-	r := old.record
-	r.Kind, r.Weight, r.Called, r.Queued, r.Entered, r.Fence = converted, weight, called, 0, now(), h.Fence()
+	r := old.Record
+	r.Kind = history.Converted
+	r.Shape = shape
+	r.Called = called
+	r.Queued = 0
+	r.Entered = now()
+	r.Fence = h.Fence()
 	if h.Context().Err() != nil {
-		r.Kind = late
+		r.Kind = history.Late
 	}
-	if h.note(true); old.Kind != late {
+	h.note(true)
+	if old.Kind != history.Late {
 		old.Until = min(old.Until, r.Entered)
 		old.save()
 	}
@@ -139,40 +160,42 @@ func (h *hold) upgrade() bool {
 	began := now()
 	err := h.Upgrade(context.Background())
 	if err == nil {
-		h.convert(whole, began)
+		h.convert(history.Exclusive, began)
 	} else if !errors.Is(err, client.ErrBusy) {
-		h.worker.complain(catalog, h.entries[0].Called, outage, "upgrade: %v", err)
+		h.worker.complain(catalog, h.entries[0].Called, history.Outage, "upgrade: %v", err)
 	}
 	return err == nil
 }
 
 func (h *hold) downgrade() {
 	called := h.entries[0].Called
-	h.convert(1, called)
+	h.convert(history.Shared, called)
 	if err := h.Downgrade(context.Background()); err != nil {
-		h.worker.complain(catalog, called, outage, "downgrade: %v", err)
+		h.worker.complain(catalog, called, history.Outage, "downgrade: %v", err)
 	}
 }
 
-func (h *hold) unlock() {
+// unlock reports whether it succeeded.
+func (h *hold) unlock() bool {
 	h.note(true)
 	first, expiry := h.entries[0], h.expiry()
 	err := h.Unlock(context.Background())
 	if err == nil || errors.Is(err, client.ErrRenewLimit) {
-		return
+		return err == nil
 	}
-	// Only a server that forgot can take a lease away before its expiry.
-	needs := outage
+	// Only force, or two faults at once, can take a lease away before its expiry.
+	needs := history.Outage
 	if errors.Is(err, client.ErrNotHeld) && now() < expiry {
-		needs = lostData
+		needs = history.Theft
 	}
 	n := first.Name
 	if named, ok := errors.AsType[*client.Error](err); ok {
 		for _, e := range h.entries {
-			if e.Name.String() == named.Name {
+			if names[e.Name] == named.Name {
 				n = e.Name
 			}
 		}
 	}
 	h.worker.complain(n, first.Called, needs, "unlock: %v", err)
+	return false
 }

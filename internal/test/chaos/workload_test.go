@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/fence"
+	"github.com/batonlock/baton/internal/test/history"
 	"github.com/batonlock/baton/rwlock"
 	"github.com/batonlock/baton/semaphore"
 )
@@ -22,19 +24,13 @@ const (
 
 	ttl        = time.Second
 	fairWindow = 10 * time.Millisecond
-	// timeToStop is how long after a lease's expiry nobody else may enter. It is
-	// the documented figure, not the watchdog's own, which is under test.
-	timeToStop = ttl / 10
-
-	permits = 4
-	// whole is the weight of an exclusive hold. A reader weighs 1, and a permit whole/permits.
-	whole = 200
-
+	permits    = 4
 	counterKey = "counter"
 )
 
-// A name is a lock.
-type name uint8
+var timeToStop = history.TimeToStop(ttl)
+
+type name = history.Name
 
 const (
 	hot name = iota
@@ -42,20 +38,16 @@ const (
 	catalog
 	pool
 	slow
+	owned
+	cooldown
+	seized
+	cached
 	account               // the first of four
 	private = account + 4 // the first of one for each process
-	names   = private + processes
 )
 
-func (n name) String() string {
-	switch {
-	case n >= private:
-		return fmt.Sprint("private:", uint8(n-private))
-	case n >= account:
-		return fmt.Sprint("account:", uint8(n-account))
-	}
-	return [...]string{"hot", "counter", "catalog", "pool", "slow"}[n]
-}
+var names = strings.Fields(`hot counter catalog pool slow owned cooldown seized cached
+	account:0 account:1 account:2 account:3 private:0 private:1 private:2 private:3`)
 
 // jobs are what the goroutines of each process do, over and over.
 var jobs = []struct {
@@ -67,7 +59,11 @@ var jobs = []struct {
 	{6, (*worker).readOrWrite},
 	{4, (*worker).takePermits},
 	{2, (*worker).transfer},
-	{1, (*worker).linger},
+	{1, (*worker).dawdle},
+	{1, (*worker).handOver},
+	{1, (*worker).coolDown},
+	{1, (*worker).holdOrSeize},
+	{2, (*worker).linger},
 	{1, (*worker).alone},
 }
 
@@ -90,17 +86,18 @@ func (w *worker) work() {
 	}
 }
 
-func (w *worker) complain(n name, since instant, e excuse, format string, args ...any) {
-	w.journal.complain(complaint{Process: w.process, Name: n, From: since, To: now(), Excuse: e, Text: fmt.Sprintf(format, args...)})
+func (w *worker) complain(n name, since history.Instant, e history.Excuse, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	w.journal.remark(remark{Complaint: history.Complaint{Process: w.process, Names: []name{n}, From: since, To: now(), Excuse: e, Text: text}})
 }
 
 func (w *worker) mutex() {
 	try := w.chance(1)
-	h := w.acquire([]name{hot}, whole, try, func(ctx context.Context, opts ...client.LockOption) (*client.Lease, error) {
+	h := w.acquire([]name{hot}, history.Exclusive, try, func(ctx context.Context, opts ...client.LockOption) (*client.Lease, error) {
 		if try {
-			return w.client.TryLock(ctx, hot.String(), opts...)
+			return w.client.TryLock(ctx, names[hot], opts...)
 		}
-		return w.client.Lock(ctx, hot.String(), opts...)
+		return w.client.Lock(ctx, names[hot], opts...)
 	})
 	if h == nil {
 		return
@@ -115,15 +112,15 @@ func (w *worker) mutex() {
 // reenter leaves the outer hold to show that the inner Unlock kept the lock.
 func (w *worker) reenter(h *hold) {
 	began := now()
-	inner, err := w.client.TryLock(h.Context(), hot.String(), client.WithReentry(2))
+	inner, err := w.client.TryLock(h.Context(), names[hot], client.WithReentry(2))
 	if err == nil {
 		if inner.Fence() != h.Fence() && h.Context().Err() == nil {
-			w.complain(hot, began, nothing, "re-entry changed the fence from %d to %d", h.Fence(), inner.Fence())
+			w.complain(hot, began, history.Nothing, "re-entry changed the fence from %d to %d", h.Fence(), inner.Fence())
 		}
 		err = inner.Unlock(context.Background())
 	}
 	if err != nil && h.Context().Err() == nil {
-		w.complain(hot, began, nothing, "re-entry under a live lease: %v", err)
+		w.complain(hot, began, history.Nothing, "re-entry under a live lease: %v", err)
 	}
 }
 
@@ -131,53 +128,55 @@ func (w *worker) reenter(h *hold) {
 // Now and then it outstays the lease, as a paused holder would.
 func (w *worker) increment() {
 	overstay := w.IntN(2000) == 0
-	h := w.acquire([]name{counter}, whole, false, func(ctx context.Context, opts ...client.LockOption) (*client.Lease, error) {
+	h := w.acquire([]name{counter}, history.Exclusive, false, func(ctx context.Context, opts ...client.LockOption) (*client.Lease, error) {
 		if overstay {
 			opts = append(opts, client.WithMaxHold(20*time.Millisecond))
 		}
-		return w.client.Lock(ctx, counter.String(), opts...)
+		return w.client.Lock(ctx, names[counter], opts...)
 	})
 	if h == nil {
 		return
 	}
 	defer h.unlock()
-	ctx, r := context.Background(), record{Kind: writing, Process: w.process, Name: counter, Called: now(), Fence: h.Fence()}
+	ctx, r := context.Background(), history.Record{Kind: history.Writing, Process: w.process, Name: counter, Called: now(), Fence: h.Fence()}
 	value, err := fence.Do(ctx, w.resource, r.Fence, "get", counterKey).Int64()
 	if errors.Is(err, fence.ErrStale) {
 		return
 	}
 	must(err)
-	if w.work(); overstay {
+	w.work()
+	if overstay {
 		h.hang()
 	}
 	r.Value = value + 1
 	e := w.journal.add(r)
 	err = fence.Do(ctx, w.resource, r.Fence, "set", counterKey, r.Value).Err()
-	if e.Kind, e.Entered = refused, now(); !errors.Is(err, fence.ErrStale) {
+	if e.Kind, e.Entered = history.Refused, now(); !errors.Is(err, fence.ErrStale) {
 		must(err)
-		e.Kind = written
+		e.Kind = history.Written
 	}
 	e.save()
 }
 
 func (w *worker) readOrWrite() {
-	rw, try := rwlock.New(w.client, catalog.String()), w.chance(5)
-	weight, wait, noWait := uint8(1), rw.RLock, rw.TryRLock
+	rw, try := rwlock.New(w.client, names[catalog]), w.chance(5)
+	shape, wait, noWait := history.Shared, rw.RLock, rw.TryRLock
 	if w.chance(25) {
-		weight, wait, noWait = whole, rw.Lock, rw.TryLock
+		shape, wait, noWait = history.Exclusive, rw.Lock, rw.TryLock
 	}
 	if try {
 		wait = noWait
 	}
-	h := w.acquire([]name{catalog}, weight, try, wait)
+	h := w.acquire([]name{catalog}, shape, try, wait)
 	if h == nil {
 		return
 	}
-	if w.work(); weight == 1 && w.chance(20) && h.upgrade() {
-		weight = whole
+	w.work()
+	if shape == history.Shared && w.chance(20) && h.upgrade() {
+		shape = history.Exclusive
 		w.work()
 	}
-	if weight == whole && w.chance(40) {
+	if shape == history.Exclusive && w.chance(40) {
 		h.downgrade()
 		w.work()
 	}
@@ -185,8 +184,8 @@ func (w *worker) readOrWrite() {
 }
 
 func (w *worker) takePermits() {
-	sem, try, n := semaphore.New(w.client, pool.String(), permits), w.chance(5), max(1, w.IntN(permits+3)-2)
-	h := w.acquire([]name{pool}, uint8(n*whole/permits), try, func(ctx context.Context, opts ...client.LockOption) (*client.Lease, error) {
+	sem, try, n := semaphore.New(w.client, names[pool], permits), w.chance(5), max(1, w.IntN(permits+3)-2)
+	h := w.acquire([]name{pool}, history.Permits(n, permits), try, func(ctx context.Context, opts ...client.LockOption) (*client.Lease, error) {
 		if try {
 			return sem.TryAcquire(ctx, n, opts...)
 		}
@@ -203,10 +202,10 @@ func (w *worker) transfer() {
 	var accounts []name
 	var texts []string
 	for _, i := range w.Perm(int(private - account))[:1+w.IntN(3)] {
-		accounts, texts = append(accounts, account+name(i)), append(texts, (account+name(i)).String())
+		accounts, texts = append(accounts, account+name(i)), append(texts, names[account+name(i)])
 	}
 	try := w.chance(10)
-	h := w.acquire(accounts, whole, try, func(ctx context.Context, opts ...client.LockOption) (*client.Lease, error) {
+	h := w.acquire(accounts, history.Exclusive, try, func(ctx context.Context, opts ...client.LockOption) (*client.Lease, error) {
 		if try {
 			return w.client.TryLockAll(ctx, texts, opts...)
 		}
@@ -218,14 +217,14 @@ func (w *worker) transfer() {
 	}
 }
 
-// linger holds for long enough to be renewed, or hangs until its lease has run out.
-func (w *worker) linger() {
+// dawdle holds for long enough to be renewed, or hangs until its lease has run out.
+func (w *worker) dawdle() {
 	hang := w.chance(40)
-	h := w.acquire([]name{slow}, whole, false, func(ctx context.Context, opts ...client.LockOption) (*client.Lease, error) {
+	h := w.acquire([]name{slow}, history.Exclusive, false, func(ctx context.Context, opts ...client.LockOption) (*client.Lease, error) {
 		if hang {
 			opts = append(opts, client.WithMaxRenewals(0))
 		}
-		return w.client.Lock(ctx, slow.String(), opts...)
+		return w.client.Lock(ctx, names[slow], opts...)
 	})
 	if h == nil {
 		return
@@ -242,11 +241,11 @@ func (w *worker) linger() {
 // alone uses a name that nobody else does, so only a ghost can make it busy.
 func (w *worker) alone() {
 	n := private + name(w.process)
-	h := w.acquire([]name{n}, whole, true, func(ctx context.Context, _ ...client.LockOption) (*client.Lease, error) {
+	h := w.acquire([]name{n}, history.Exclusive, true, func(ctx context.Context, _ ...client.LockOption) (*client.Lease, error) {
 		began := now()
-		lease, err := w.client.TryLock(ctx, n.String())
+		lease, err := w.client.TryLock(ctx, names[n])
 		if errors.Is(err, client.ErrBusy) {
-			w.complain(n, began, outage, "a ghost holds it")
+			w.complain(n, began, history.Outage, "a ghost holds it")
 		}
 		return lease, err
 	})
