@@ -83,6 +83,8 @@ func TestChaos(t *testing.T) {
 	}
 
 	r.began = now()
+	// A server that has just started may pause.
+	r.history.Disturbances = []history.Disturbance{{From: r.began, To: r.began + recovery, Process: history.Everyone, Effect: history.Delayed}}
 	var injectors sync.WaitGroup
 	injectors.Go(func() { r.inject(1, mildFaults, false, true, 100*time.Millisecond) })
 	injectors.Go(func() { r.inject(2, processFaults, true, true, 200*time.Millisecond) })

@@ -1,6 +1,6 @@
 // Package chaos holds one seeded test. Several processes use every primitive
 // while it kills and pauses them, breaks their networks and fails their servers
-// over; it then checks what they recorded against docs/guarantees.md.
+// over; it then checks what they recorded with package history.
 //
 // The seed fixes the order of the faults and each worker's choices, but not how
 // they interleave. A long run:
