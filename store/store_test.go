@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/batonlock/baton/internal/memstore"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 	"github.com/batonlock/baton/store"
@@ -34,7 +35,8 @@ type step struct {
 	kind     store.Kind
 	ticket   int
 	ttl      time.Duration
-	numberOf int  // the ticket whose last known number the op carries
+	numberOf int // the ticket whose last known number the op carries
+	note     string
 	again    bool // sent a second time, as after a lost reply
 	batched  bool // sent in one batch with the Inspect that follows
 }
@@ -42,8 +44,11 @@ type step struct {
 // script is a random history of one name.
 type script struct {
 	requests [tickets]store.Request
-	steps    []step
-	mortal   bool // some TTL is instant
+	ids      [tickets]string
+	// ages is how long before the script each caller began to wait, or 0.
+	ages   [tickets]time.Duration
+	steps  []step
+	mortal bool // some TTL is instant
 }
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
@@ -69,12 +74,30 @@ func newScript(seed uint64) script {
 		}
 		req.Trace = pick(r, "", strings.Repeat(fmt.Sprint(i), 50))
 		s.requests[i] = req
+
+		flags := store.Beats | pick(r, 0, 0, store.Lingers, store.Joint, store.Ordered)
+		if adds[i] != store.Acquire || req.Owner != "" || req.MinHold != 0 {
+			flags &^= store.Joint
+		}
+		// Only an age makes sure which of two tickets is the older on every store.
+		if flags&store.Joint != 0 || adds[i] == store.Acquire && r.IntN(4) == 0 {
+			s.ages[i] = time.Duration(1+i*3%tickets) * 10 * time.Hour
+		}
+		s.ids[i] = fmt.Sprintf("%s%c%09d", client, flags.Letter(), i)
 	}
-	for range 50 {
+	const steps = 50
+	for n := range steps {
 		i := r.IntN(tickets)
 		st := step{ticket: i, numberOf: i, ttl: pick(r, time.Hour, 2*time.Hour, 3*time.Hour), again: r.IntN(3) == 0, batched: r.IntN(2) == 0}
 		st.kind = pick(r, adds[i], adds[i], adds[i], adds[i], adds[i], store.Renew, store.Renew,
-			store.Release, store.Release, store.Release, store.Disown, store.Evict, store.Upgrade, store.Downgrade)
+			store.Release, store.Release, store.Release, store.Disown, store.Upgrade, store.Downgrade,
+			pick(r, store.Restore, store.Detach, store.Beat))
+		if n == steps-1 {
+			st.kind = store.Evict // no step may follow, as its stand-in soon expires
+		}
+		if st.kind == store.Acquire || st.kind == store.Renew || st.kind == store.Restore {
+			st.note = pick(r, "", "", fmt.Sprintf("%012d {\x00\xff", r.IntN(steps)))
+		}
 		if s.mortal && r.IntN(3) == 0 {
 			st.ttl = instant
 		}
@@ -82,7 +105,9 @@ func newScript(seed uint64) script {
 		case store.Release, store.Disown:
 			st.ttl = pick(r, 0, 0, 0, 0, 0, st.ttl)
 		case store.Acquire:
-			st.numberOf = pick(r, i, i, r.IntN(tickets)) // another's is the ticket to follow
+			if s.ages[i] == 0 {
+				st.numberOf = pick(r, i, i, r.IntN(tickets)) // another's is the ticket to follow
+			}
 		case store.Evict:
 			st.ttl, st.numberOf = 0, r.IntN(tickets)
 		case store.Upgrade, store.Downgrade:
@@ -98,6 +123,27 @@ func newScript(seed uint64) script {
 	return s
 }
 
+// op returns the operation of a step, for a caller that knows number.
+func (s *script) op(st step, name string, number int64, start time.Time) *store.Op {
+	op := &store.Op{Kind: st.kind, Name: name, Ticket: s.ids[st.ticket], TTL: st.ttl, Known: number, Note: st.note}
+	if st.kind <= store.Seize || st.kind == store.Restore {
+		op.Request = &s.requests[st.ticket]
+	}
+	if st.kind <= store.Seize {
+		op.Known = 0
+	}
+	if st.kind == store.Evict || st.kind == store.Beat {
+		op.Ticket = ""
+	}
+	if st.kind == store.Acquire && st.numberOf != st.ticket {
+		op.After = s.ids[st.numberOf]
+	}
+	if age := s.ages[st.ticket]; st.kind == store.Acquire && age > 0 {
+		op.Since = start.Add(-age).UnixMilli()
+	}
+	return op
+}
+
 // outcome is a reply and the queue after it.
 type outcome struct {
 	step    step
@@ -106,7 +152,7 @@ type outcome struct {
 }
 
 // play runs s on name. It reports false if the machine stalled for so long that
-// waiters may have expired.
+// waiters or a stand-in may have expired.
 func play(t *testing.T, session store.Session, name string, s script) (outcomes []outcome, timely bool) {
 	start := time.Now()
 	var numbers [tickets]int64
@@ -118,16 +164,12 @@ func play(t *testing.T, session store.Session, name string, s script) (outcomes 
 		}
 	}
 	timely = true
+	var stepBegan time.Time
 	for _, st := range s.steps {
+		stepBegan = time.Now()
 		number := numbers[st.numberOf]
 		for sent := 0; sent == 0 || sent == 1 && st.again; sent++ {
-			op := &store.Op{Kind: st.kind, Name: name, Ticket: fmt.Sprintf("%s%010d", client, st.ticket), TTL: st.ttl, Known: number}
-			if st.kind <= store.Seize {
-				op.Request = &s.requests[st.ticket]
-			}
-			if st.kind == store.Acquire && st.numberOf != st.ticket {
-				op.After = fmt.Sprintf("%s%010d", client, st.numberOf)
-			}
+			op := s.op(st, name, number, start)
 			inspect := &store.Op{Kind: store.Inspect, Name: name}
 			if st.batched && !s.mortal {
 				do(op, inspect)
@@ -142,7 +184,7 @@ func play(t *testing.T, session store.Session, name string, s script) (outcomes 
 			outcomes = append(outcomes, outcome{st, op.Reply, inspect.Tickets})
 		}
 	}
-	return outcomes, timely && time.Since(start) < store.WaitTTL*2/3
+	return outcomes, timely && time.Since(stepBegan) < store.TurnWindow && time.Since(start) < store.WaitTTL*2/3
 }
 
 func playInTime(t *testing.T, session store.Session, seed uint64) []outcome {
@@ -156,8 +198,8 @@ func playInTime(t *testing.T, session store.Session, seed uint64) []outcome {
 }
 
 var (
-	kinds    = strings.Fields("- Acquire Try Seize Renew Release Disown Downgrade Upgrade Evict")
-	statuses = strings.Fields("- Held Queued Busy Gone Done Paused WrongMode WrongSize")
+	kinds    = strings.Fields("- Acquire Try Seize Renew Release Disown Downgrade Upgrade Evict Inspect Beat Restore Detach")
+	statuses = strings.Fields("- Held Queued Busy Gone Done Paused WrongMode")
 )
 
 // line is what the specification fixes of an outcome.
@@ -179,8 +221,8 @@ func transcribe(outcomes []outcome) (lines []line) {
 		r := o.reply
 		l := line{
 			op: fmt.Sprintf("%s t%d %v (number of t%d)", kinds[o.step.kind], o.step.ticket, o.step.ttl, o.step.numberOf),
-			reply: fmt.Sprintf("%s #%d left %v depth %d size %d",
-				statuses[r.Status], slices.Index(numbers, r.Number), r.Left.Round(time.Hour), max(r.Depth, 1), r.Size),
+			reply: fmt.Sprintf("%s #%d left %v depth %d joined %t want %d",
+				statuses[r.Status], slices.Index(numbers, r.Number), r.Left.Round(time.Hour), max(r.Depth, 1), r.Joined, r.Want),
 		}
 		// Holders come in no particular order.
 		holders := 0
@@ -191,7 +233,7 @@ func transcribe(outcomes []outcome) (lines []line) {
 		for _, t := range o.tickets {
 			l.queue += fmt.Sprintf("\n    t%d %c %d/%d #%d kept %t age %v left %v %q", t.PID, t.Mode, t.Weight, t.Size,
 				slices.Index(numbers, t.Number), t.Kept, t.Age.Round(time.Hour), t.Left.Round(time.Hour),
-				[]string{t.Host, t.Content, t.Label, t.Trace})
+				[]string{t.ID, t.Note, t.Host, t.Content, t.Label, t.Trace})
 		}
 		lines = append(lines, l)
 	}
@@ -202,6 +244,11 @@ func open(t *testing.T, s store.Store) store.Session {
 	session, err := s.Open(store.Config{Prefix: "test", Client: client, Polling: true})
 	require.NoError(t, err)
 	t.Cleanup(session.Close)
+	// A new server may pause.
+	beat := &store.Op{Kind: store.Beat, Name: "any"}
+	session.Do(t.Context(), []*store.Op{beat})
+	require.NoError(t, beat.Err)
+	time.Sleep(beat.Pause)
 	return session
 }
 
@@ -224,8 +271,26 @@ func requireRepeatsChangeNothing(t *testing.T, seed uint64, outcomes []outcome, 
 	}
 }
 
+// requireFloorRaisesLaterGrants leaves the mark ahead of the clock, so it comes last.
+func requireFloorRaisesLaterGrants(t *testing.T, session store.Session) {
+	var floor int64
+	for i := range 2 {
+		ticket := fmt.Sprintf("%s%c%09d", client, store.Beats.Letter(), i)
+		request := &store.Request{Mode: store.Exclusive, Weight: 1}
+		acquire := &store.Op{Kind: store.Acquire, Name: "floor", Ticket: ticket, TTL: time.Hour, Request: request}
+		session.Do(t.Context(), []*store.Op{acquire})
+		require.NoError(t, acquire.Err)
+		require.Greater(t, acquire.Number, floor)
+
+		floor = acquire.Number + time.Minute.Microseconds()
+		release := &store.Op{Kind: store.Release, Name: "floor", Ticket: ticket, Known: acquire.Number, Floor: floor, Request: request}
+		session.Do(t.Context(), []*store.Op{release})
+		require.NoError(t, release.Err)
+	}
+}
+
 func TestStoresAgreeAndEveryOpIsSafeToRepeat(t *testing.T) {
-	reference := open(t, redisstore.New(locktest.Redis(t)))
+	reference := open(t, memstore.New(memstore.Options{}))
 	transcript := func(t *testing.T, session store.Session, seed uint64) []line {
 		outcomes := playInTime(t, session, seed)
 		lines := transcribe(outcomes)
@@ -238,7 +303,8 @@ func TestStoresAgreeAndEveryOpIsSafeToRepeat(t *testing.T) {
 	}
 
 	for name, newStore := range map[string]func(*testing.T) store.Store{
-		"redis": func(t *testing.T) store.Store { return redisstore.New(testenv.NewRedis(t).Client()) },
+		"miniredis": func(t *testing.T) store.Store { return redisstore.New(locktest.Redis(t)) },
+		"redis":     func(t *testing.T) store.Store { return redisstore.New(testenv.NewRedis(t).Client()) },
 		"mysql": func(t *testing.T) store.Store {
 			s := mysqlstore.New(testenv.NewMySQL(t).NewDatabase(t).Open())
 			require.NoError(t, s.Migrate(t.Context()))
@@ -252,12 +318,13 @@ func TestStoresAgreeAndEveryOpIsSafeToRepeat(t *testing.T) {
 				before := ""
 				for i, got := range transcript(t, session, seed) {
 					if w := want[seed][i]; got != w {
-						t.Errorf("seed %d, step %d: %s, on%s\nminiredis: %s%s\n%s: %s%s", seed, i, w.op, before, w.reply, w.queue, name, got.reply, got.queue)
+						t.Errorf("seed %d, step %d: %s, on%s\nmemory: %s%s\n%s: %s%s", seed, i, w.op, before, w.reply, w.queue, name, got.reply, got.queue)
 						break
 					}
 					before = got.queue
 				}
 			}
+			requireFloorRaisesLaterGrants(t, session)
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -45,6 +46,9 @@ const (
 	// patience bounds a wait for something that must happen.
 	patience = 30 * time.Second
 )
+
+// lasting matches the keys that outlive all locks.
+var lasting = regexp.MustCompile(`}(fence|state|sentinels)$`)
 
 func keyOf(n name) string {
 	return fmt.Sprintf("baton:v1:{%03x}:%v", crc32.ChecksumIEEE([]byte(names[n]))%1024, names[n])
@@ -195,7 +199,7 @@ func (r *run) windDown() {
 	tellAll("reset") // or the servers would keep the subscriptions that were silenced
 	r.awaitNone("lock keys", func(ctx context.Context, node *redis.Client) ([]string, error) {
 		keys, err := node.Keys(ctx, "*").Result()
-		return slices.DeleteFunc(keys, func(key string) bool { return strings.HasSuffix(key, "}fence") || strings.HasSuffix(key, "}state") }), err
+		return slices.DeleteFunc(keys, lasting.MatchString), err
 	})
 	channels := func(pattern string) func(context.Context, *redis.Client) ([]string, error) {
 		return func(ctx context.Context, node *redis.Client) ([]string, error) {
