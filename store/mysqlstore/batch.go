@@ -31,8 +31,9 @@ type batch struct {
 	*session
 	lane *lane
 	rows []*row // in key order
-	// late counts the attempts in a row that outlasted their window.
-	late int
+	// slack widens the window after an attempt that outlasted its own, so that even
+	// the slowest server gets a write through.
+	slack time.Duration
 }
 
 func newBatch(l *lane) *batch { return &batch{session: l.session, lane: l} }
@@ -111,13 +112,12 @@ func (b *batch) attempt(ctx context.Context, l *link, rows []*row) {
 		return
 	}
 	b.pace.note(time.Since(start))
-	// The window doubles so that even the slowest link gets through in the end.
-	window := (freshFor + 2*time.Since(start) + time.Duration(v.bytes)*perByte + time.Duration(len(rows))*perRow) << b.late
+	window := freshFor + 2*time.Since(start) + b.slack
+	window += time.Duration(v.bytes)*perByte + time.Duration(len(rows))*perRow
 	defer func() {
-		if time.Since(start) > window {
-			b.late = min(b.late+1, 5)
-		} else {
-			b.late = 0
+		b.slack /= 2
+		if took := time.Since(start); took > window {
+			b.slack = min(2*took, statementTimeout)
 		}
 	}()
 	if slices.ContainsFunc(rows, (*row).acts) {

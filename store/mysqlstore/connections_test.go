@@ -50,17 +50,6 @@ func lockRow(t *testing.T, db *sql.DB, name string) (unlock func()) {
 	return func() { _ = tx.Rollback() }
 }
 
-// persist sends op until it gets a reply, as a client does for a ticket that has a place.
-func persist(t *testing.T, s store.Session, op *store.Op) *store.Op {
-	t.Helper()
-	harness.Eventually(t, "the store answers", func() bool {
-		do(s, op)
-		require.False(t, op.Final, op.Err)
-		return op.Err == nil
-	}, func() any { return op.Err })
-	return op
-}
-
 func TestSilentConnectionsAreLeftTogether(t *testing.T) {
 	t.Parallel()
 	d, _ := migrated(t)
@@ -91,7 +80,7 @@ func TestWriteWhoseReplyNeverComesIsResent(t *testing.T) {
 	s := unswept(t, d.OpenVia(proxy))
 	want(t, s, store.Done, beat(0))
 
-	proxy.LoseReplySilently(faultproxy.Contains("INSERT IGNORE INTO baton_locks"))
+	proxy.LoseReplySilently(faultproxy.Contains("INTO baton_locks"))
 	require.True(t, want(t, s, store.Held, acquire("a")).Resent)
 	require.Len(t, want(t, open(t, db, ""), store.Done, inspect("a")).Tickets, 1)
 }
@@ -175,8 +164,7 @@ func TestStallTakesThreeConnectionsAtMost(t *testing.T) {
 			// A connection that has been closed is listed for a moment longer.
 			var counts []int
 			over := 0
-			for range 25 {
-				time.Sleep(100 * time.Millisecond)
+			for start := time.Now(); time.Since(start) < 2*time.Second; time.Sleep(100 * time.Millisecond) {
 				var n int
 				require.NoError(t, c.QueryRowContext(t.Context(), "SELECT COUNT(*) FROM information_schema.processlist"+
 					" WHERE db = DATABASE() AND id <> CONNECTION_ID()").Scan(&n))

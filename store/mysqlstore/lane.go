@@ -169,7 +169,7 @@ func (l *lane) insist(ctx context.Context, f func(context.Context, *link) error)
 		switch {
 		case err != nil && ctx.Err() != nil:
 			return context.Cause(ctx)
-		case faults == maxFaults || !curable(err):
+		case faults == maxFaults || !curable(err) && !refused(err):
 			return err
 		}
 	}

@@ -149,7 +149,7 @@ func (l *link) wary() bool { return time.Now().Before(l.waryUntil) }
 // exec returns how many rows stmt changed.
 func (l *link) exec(ctx context.Context, stmt string) (int64, error) {
 	n, err := ask(ctx, l, len(stmt), func(ctx context.Context, c *sql.Conn) (int64, error) {
-		res, err := c.ExecContext(ctx, mariaDBWrite+stmt)
+		res, err := c.ExecContext(ctx, mariaDBSettings+stmt)
 		if err != nil {
 			return 0, explain(ctx, c, err)
 		}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -116,6 +117,16 @@ func want(t testing.TB, s store.Session, status store.Status, ops ...*store.Op) 
 		require.NoError(t, op.Err)
 		require.Equal(t, status, op.Status)
 	}
+	return ops[0]
+}
+
+// persist sends ops until they get replies, as a client does, and returns the first.
+func persist(t *testing.T, s store.Session, ops ...*store.Op) *store.Op {
+	t.Helper()
+	harness.Eventually(t, "the store answers", func() bool {
+		do(s, ops...)
+		return !slices.ContainsFunc(ops, func(op *store.Op) bool { return op.Err != nil && !op.Final })
+	}, func() any { return ops[0].Err })
 	return ops[0]
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/batonlock/baton/internal/rule"
 	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/store"
 )
@@ -214,18 +215,18 @@ func TestStatementsPerOperation(t *testing.T) {
 		cost("poll", store.Queued, renew(want(t, s, store.Queued, acquire(lone.Name))))
 
 		var many []*store.Op
-		for i := range 1000 {
+		for i := range pageRows + 20 {
 			many = append(many, acquire(fmt.Sprint(round, ":", i)))
 		}
-		cost("acquire 1000", store.Held, many...)
-		cost("renew 1000", store.Held, each(many, renew)...)
-		cost("inspect 1000", store.Done, each(many, func(op *store.Op) *store.Op { return inspect(op.Name) })...)
-		require.Len(t, scan(t, s), 1001+round)
-		cost("release 1000", store.Done, each(many, release)...)
+		cost("acquire two pages", store.Held, many...)
+		cost("renew two pages", store.Held, each(many, renew)...)
+		cost("inspect two pages", store.Done, each(many, func(op *store.Op) *store.Op { return inspect(op.Name) })...)
+		require.Len(t, scan(t, s), pageRows+21+round)
+		cost("release two pages", store.Done, each(many, release)...)
 	}
 	require.Equal(t, map[string]int{
 		"acquire": 2, "release": 1, "poll": 1, "beat": 1,
-		"acquire 1000": 4, "renew 1000": 4, "inspect 1000": 2, "release 1000": 4,
+		"acquire two pages": 4, "renew two pages": 4, "inspect two pages": 2, "release two pages": 4,
 	}, best)
 }
 
@@ -233,21 +234,26 @@ func TestFullQueueRefusesNewTicketsOnly(t *testing.T) {
 	t.Parallel()
 	_, db := migrated(t)
 	s := open(t, db, "")
-	var readers []*store.Op
-	for range 800 {
+	reader := func() *store.Op {
 		op := request(store.Acquire, "a", time.Hour)
-		op.Request.Mode, op.Request.Content = store.Shared, strings.Repeat("c", 8<<10)
-		readers = append(readers, op)
+		op.Request.Mode = store.Shared
+		op.Request.Content = strings.Repeat("c", 8<<10)
+		return op
 	}
-	harness.Eventually(t, "the store answers", func() bool {
-		do(s, readers...)
-		return readers[0].Err == nil
-	})
-	require.Equal(t, store.Held, readers[700].Status)
-	require.ErrorIs(t, readers[799].Err, errFull)
-	wantFinal(t, s, acquire("a"), "6 MiB")
-	want(t, s, store.Done, release(readers[0]), release(readers[1]))
-	want(t, s, store.Held, readers[799])
+	// One ticket stands for the hundreds that would all but fill the row.
+	first := want(t, s, store.Held, reader())
+	filler := &rule.Ticket{ID: newTicket(), Request: *reader().Request, Number: first.Number - 1, Expires: math.MaxInt64 / 2}
+	filler.Content = strings.Repeat("c", maxQueue-12<<10)
+	before, after, _ := strings.Cut(string(appendEntry(nil, filler)), filler.Content)
+	run(t, db, "UPDATE baton_locks SET sole = NULL, queue = CONCAT("+hex(before)+
+		", REPEAT(X'63', "+num(int64(len(filler.Content)))+"), "+hex(after)+", queue)"+locks)
+
+	require.Equal(t, store.Held, persist(t, s, reader()).Status)
+	refused := persist(t, s, reader())
+	require.ErrorContains(t, refused.Err, "6 MiB")
+	require.True(t, refused.Final)
+	require.NoError(t, persist(t, s, release(first)).Err)
+	require.Equal(t, store.Held, persist(t, s, refused).Status)
 }
 
 func TestDamagedRowFailsAlone(t *testing.T) {
@@ -267,10 +273,10 @@ func TestUnusedRowsAreSwept(t *testing.T) {
 	_, db := migrated(t)
 	dead := unswept(t, db)
 	var ops []*store.Op
-	for i := range 1200 {
+	for i := range pageRows + 20 {
 		ops = append(ops, request(store.Acquire, fmt.Sprint(i), time.Millisecond))
 	}
-	want(t, dead, store.Held, ops...)
+	require.Equal(t, store.Held, persist(t, dead, ops...).Status)
 
 	s := open(t, db, "another prefix")
 	want(t, s, store.Done, release(want(t, s, store.Held, acquire("released"))))

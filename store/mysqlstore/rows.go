@@ -36,11 +36,11 @@ const (
 	// mayWrite guards a write that follows no read.
 	mayWrite = "@@autocommit = 1 AND " + readOnly + " = 0"
 
-	// mariaDBWrite has MariaDB end a write that waits for a lock, even if its client
-	// has gone. MySQL has no such setting for one statement, and skips the comment.
-	mariaDBWrite = "/*M!100102 SET STATEMENT innodb_lock_wait_timeout = 1, lock_wait_timeout = 2, sql_safe_updates = 0 FOR */ "
-	// mysqlJoin lets MySQL join with [unlocked], which safe updates take for a full scan.
-	mysqlJoin = "/*+ SET_VAR(sql_safe_updates = OFF) */ "
+	// Each server skips the other's settings as a comment. They have it end a wait for
+	// a lock before the client gives up; MySQL has no such setting for a row lock. Safe
+	// updates would take [unlocked] for a full scan.
+	mariaDBSettings = "/*M!100102 SET STATEMENT innodb_lock_wait_timeout = 1, lock_wait_timeout = 2, sql_safe_updates = 0 FOR */ "
+	mysqlSettings   = "/*+ SET_VAR(lock_wait_timeout = 2) SET_VAR(sql_safe_updates = OFF) */ "
 	// skipLocked is a comment to the servers that lack it.
 	skipLocked = "/*!80001 FOR UPDATE SKIP LOCKED */ /*M!100600 FOR UPDATE SKIP LOCKED */"
 
@@ -113,7 +113,7 @@ type found struct {
 
 // read fills in rows with one statement that takes no locks.
 func read(ctx context.Context, l *link, rows []*row) (snapshot, error) {
-	results, err := query(ctx, l, "SELECT m.version, @@autocommit + 0 a, "+readOnly+" r, @@max_allowed_packet p, "+
+	results, err := query(ctx, l, "SELECT "+mysqlSettings+"m.version, @@autocommit + 0 a, "+readOnly+" r, @@max_allowed_packet p, "+
 		machine+" i, "+boot+" b, "+clock+" c, m.mark, m.swept, l.id, l.stamp, l.mark, l.queue"+
 		" FROM baton_meta m LEFT JOIN baton_locks l ON l.id IN ("+idList(rows)+")"+
 		" WHERE m.id = 1 LIMIT "+strconv.Itoa(len(rows)+1), scanFound)
@@ -192,7 +192,7 @@ func (l *link) target(rows []*row, column string, key func(*row) string) (string
 	if len(rows) == 1 && !l.wary() {
 		return "baton_locks l FORCE INDEX (PRIMARY)", func(value func(*row) string) string { return value(rows[0]) }
 	}
-	return mysqlJoin + unlocked(rows), func(value func(*row) string) string {
+	return mysqlSettings + unlocked(rows), func(value func(*row) string) string {
 		cases := join(rows, " ", func(r *row) string { return "WHEN " + key(r) + " THEN " + value(r) })
 		return "CASE f." + column + " " + cases + " END"
 	}
@@ -239,7 +239,7 @@ func insert(ctx context.Context, l *link, prefix string, rows []*row, snap snaps
 		return fmt.Sprintf("SELECT %s a, %s b, %d c, %d d, %d e, %s f, %s g", hex(r.id[:]), hex(r.name),
 			r.next.stamp, r.next.mark, r.next.expires, hexOrNull(r.next.sole), hexOrNull(r.next.queue))
 	})
-	return l.exec(ctx, "INSERT IGNORE INTO baton_locks (prefix, id, name, stamp, mark, expires, sole, queue)"+
+	return l.exec(ctx, "INSERT "+mysqlSettings+"IGNORE INTO baton_locks (prefix, id, name, stamp, mark, expires, sole, queue)"+
 		" SELECT "+hex(prefix)+", n.* FROM baton_meta m, ("+values+") n"+
 		" WHERE m.id = 1 AND m.mark < "+num(max(snap.now, snap.floor+1))+" AND "+stillTrue(snap, window)+
 		" LOCK IN SHARE MODE")

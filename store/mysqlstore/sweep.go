@@ -88,7 +88,7 @@ func (w *sweeper) sweep(ctx context.Context) error {
 		if _, err := w.exec(ctx, "UPDATE baton_meta SET mark = GREATEST(mark, "+num(mark)+") WHERE id = 1"); err != nil {
 			return err
 		}
-		_, err = w.exec(ctx, "DELETE "+mysqlJoin+"l FROM "+unlocked(rows)+" WHERE l.id IN ("+idList(rows)+") AND mark <= "+num(mark)+unused)
+		_, err = w.exec(ctx, "DELETE "+mysqlSettings+"l FROM "+unlocked(rows)+" WHERE l.id IN ("+idList(rows)+") AND mark <= "+num(mark)+unused)
 		if err != nil || len(rows) < pageRows {
 			return err
 		}
