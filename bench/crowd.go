@@ -124,8 +124,8 @@ func (c *crowd) drain(ctx context.Context) (drained, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.served) < c.waiters {
-		return drained{}, fmt.Errorf("%d of %d waiters were served, and %d leases lost: %w",
-			len(c.served), c.waiters, c.lost, cmp.Or(c.failure, ctx.Err()))
+		return drained{}, fmt.Errorf("%d of %d waiters were served in %v, and %d leases lost: %w",
+			len(c.served), c.waiters, time.Since(start).Round(ms), c.lost, cmp.Or(c.failure, ctx.Err()))
 	}
 	return drained{c.served[c.waiters-1].Sub(start), c.served, c.overtaken, c.lost}, nil
 }
