@@ -113,10 +113,14 @@ type drained struct {
 
 // drain has the holders unlock, and waits until every waiter has been served.
 func (c *crowd) drain(ctx context.Context) (drained, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	start := time.Now()
+	var holders sync.WaitGroup
 	for _, lease := range c.holders {
-		go c.unlock(ctx, lease)
+		holders.Go(func() { c.unlock(ctx, lease) })
 	}
+	holders.Wait()
 	select {
 	case <-c.over:
 	case <-ctx.Done():
