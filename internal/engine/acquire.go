@@ -395,7 +395,7 @@ func (a *attempt) abandon(ctx context.Context, outcome hooks.Outcome) {
 	a.report(news)
 	l.unnest()
 	// It may have become the last lease on a hold that it re-entered.
-	if r := e.release(l.dropHolds(), false); r != nil {
+	if r := e.release(l.letGo(), false); r != nil {
 		a.withdrawals = append(a.withdrawals, r)
 	}
 	if len(a.withdrawals) == 0 {

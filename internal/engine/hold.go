@@ -40,6 +40,9 @@ type hold struct {
 
 	fence atomic.Int64
 	watch watchdog.Lease
+	// users counts its leases that have yet to unlock. Lost ones count, since their
+	// work may still be running.
+	users atomic.Int32
 
 	// mu guards the rest. The watchdog ends leases under it, not under the engine's.
 	mu sync.Mutex
@@ -63,6 +66,7 @@ func (a *attempt) newHold(i int) (*hold, ask) {
 	h.mode = c.Mode
 	h.waits = c.waits()
 	h.leases = append(h.oneLease[:0], l)
+	h.users.Store(1)
 	h.trace = a.trace
 	l.holds[i] = h
 	return h, a.askFor(c)
@@ -190,7 +194,7 @@ func (h *hold) liveLeases() []*Lease {
 	return slices.Clone(h.leases)
 }
 
-// drop takes l off h, and reports whether it was the last lease there.
+// drop takes l off h, and reports whether it was the last live lease there.
 func (h *hold) drop(l *Lease) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -232,6 +236,7 @@ func (h *hold) admit(l *Lease, mode Mode) (joined bool, err error) {
 		return false, fmt.Errorf("%w: it is at depth %d", ErrReentry, depth)
 	case h.mode.exclusive() && mode != Vacant, h.mode == mode:
 		h.leases = append(h.leases, l)
+		h.users.Add(1)
 		return true, nil
 	default:
 		return false, fmt.Errorf("%w: the context's %v lease does not cover this %v claim", ErrReentry, h.mode, mode)

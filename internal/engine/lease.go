@@ -55,15 +55,15 @@ type Lease struct {
 	reporting sync.Mutex
 	flow      events.Flow
 
-	// mu guards the rest. Nothing is called under it but the contexts' cancel functions.
+	// mu guards the rest. Nothing blocks under it, and no user's code runs.
 	mu    sync.Mutex
 	state leaseState
 	// limited says that it will not be renewed again, and kept that Keep was called.
 	limited, kept bool
 	renewals      int32 // of all its holds
 	cause         error // why it was lost
-	// orphans are the holds that its Unlock has yet to release.
-	orphans []*hold
+	// unreleased are the holds that its Unlock failed to release.
+	unreleased []*hold
 	// cancelWork ends the contexts of Do's functions.
 	cancelWork context.CancelCauseFunc
 	rare       *rareParts
@@ -151,24 +151,24 @@ func (l *Lease) lose(cause error) {
 	}
 	l.cause = cause
 	inner := l.end(lost, cause)
-	orphans := l.orphans
 	l.post(hooks.Event{Kind: hooks.Lost, Time: time.Now(), Outcome: lossOutcome(cause), Err: cause})
 	l.mu.Unlock()
 	l.loseInner(inner, cause)
 	l.unnest()
-	for _, h := range orphans {
-		l.engine.watchdog.RunOut(&h.watch)
+	for _, h := range l.holds {
+		if h.drop(l) {
+			l.engine.watchdog.RunOut(&h.watch)
+		}
 	}
 }
 
-// end cancels the contexts and lets go of the holds. It returns the inner leases.
+// end cancels the contexts. It returns the inner leases.
 func (l *Lease) end(state leaseState, cause error) (inner map[*Lease]struct{}) {
 	l.state = state
 	l.cancel(cause)
 	if l.cancelWork != nil {
 		l.cancelWork(cause)
 	}
-	l.orphans = l.dropHolds()
 	if l.rare == nil {
 		return nil
 	}
@@ -180,17 +180,24 @@ func (l *Lease) end(state leaseState, cause error) (inner map[*Lease]struct{}) {
 	return inner
 }
 
-// dropHolds takes l off its holds, and returns those that no live lease is left on.
-func (l *Lease) dropHolds() (orphans []*hold) {
-	if len(l.holds) == 1 && l.holds[0] != nil && l.holds[0].drop(l) {
-		return l.holds
-	}
+// letGo ends l's use of its holds, and returns those that nobody uses any more. One
+// that is left to lost leases runs out, unless they unlock first.
+func (l *Lease) letGo() (unused []*hold) {
 	for _, h := range l.holds {
-		if h != nil && h.drop(l) {
-			orphans = append(orphans, h)
+		if h == nil {
+			continue
+		}
+		lastLive := h.drop(l)
+		switch users := h.users.Add(-1); {
+		case users == 0 && len(l.holds) == 1:
+			return l.holds // which spares an allocation
+		case users == 0:
+			unused = append(unused, h)
+		case lastLive:
+			l.engine.watchdog.RunOut(&h.watch)
 		}
 	}
-	return orphans
+	return unused
 }
 
 func (l *Lease) loss() error {

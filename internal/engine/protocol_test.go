@@ -204,4 +204,3 @@ func TestRefusedSubscriptionDoesNotKeepHoldersAsking(t *testing.T) {
 		return rdb.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha") == ""
 	}, patience, time.Millisecond)
 }
-

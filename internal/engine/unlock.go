@@ -90,9 +90,12 @@ func (l *Lease) Unlock(ctx context.Context) error {
 	if was == held {
 		l.end(unlocked, errUnlocked)
 	}
-	holds, cause := l.orphans, l.cause
+	holds, cause := l.unreleased, l.cause
+	if was != unlocked {
+		holds = l.letGo()
+	}
 	l.state = unlocked
-	l.orphans = nil
+	l.unreleased = nil
 	last := l.withFigures(hooks.Event{Kind: hooks.Release, Time: now, Outcome: hooks.Released})
 	l.mu.Unlock()
 	if was == unlocked && holds == nil {
@@ -118,7 +121,7 @@ func (l *Lease) Unlock(ctx context.Context) error {
 	case err != nil:
 		last.Err = err
 		l.mu.Lock()
-		l.orphans = holds // the caller may try again
+		l.unreleased = holds // the caller may try again
 		l.mu.Unlock()
 	}
 	if was == held {
@@ -197,8 +200,7 @@ func (l *Lease) Detach() error {
 		return l.named(Invalid("only a lock taken WithOwner can be detached"))
 	}
 	l.end(unlocked, errUnlocked)
-	holds := l.orphans
-	l.orphans = nil
+	holds := l.letGo()
 	last := l.withFigures(hooks.Event{Kind: hooks.Release, Time: time.Now(), Outcome: hooks.Released})
 	l.mu.Unlock()
 	l.unnest()
