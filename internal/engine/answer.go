@@ -91,6 +91,7 @@ func (t *ticket) failed(m *message, now time.Time) {
 	p := t.party
 	err := m.Err
 	t.shaky = true
+	t.undescribed = t.undescribed || m.Note != ""
 	p.trouble.Store(&err)
 	t.settle(nil)
 	stalled := errors.Is(err, store.ErrUnanswered) && now.Sub(t.since) < stallPatience

@@ -1,13 +1,18 @@
 package engine_test
 
 import (
+	"errors"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/internal/memstore"
+	"github.com/batonlock/baton/store"
 )
 
 func TestALostLockStaysUntilEachLeaseOnItHasUnlocked(t *testing.T) {
@@ -21,5 +26,23 @@ func TestALostLockStaysUntilEachLeaseOnItHasUnlocked(t *testing.T) {
 		assert.Len(t, other.inspect("k").Holders, 1, "the outer lease's work may still be running")
 		s.unlock(outer)
 		assert.Empty(t, other.inspect("k").Holders)
+	})
+}
+
+var errDown = errors.New("the server is down")
+
+func TestADeadlockIsFoundAfterItsNoteFailed(t *testing.T) {
+	bothStores(t, func(t *testing.T, s *site) {
+		a, b := s.process(client.WithTTL(time.Hour)), s.process()
+		var failed atomic.Bool
+		a.intercept(func(op *store.Op) error {
+			if strings.Contains(op.Note, `"stalls"`) && !failed.Swap(true) {
+				return errDown
+			}
+			return nil
+		})
+		x, y := a.lock("x"), b.lock("y")
+		_ = s.oneFails(nesting(x, a.locking("y")), nesting(y, b.locking("x")))
+		assert.True(t, failed.Load())
 	})
 }

@@ -31,8 +31,9 @@ type group struct {
 	// name is one of them, and highest the highest number that a ticket here holds.
 	name    string
 	highest int64
-	// beats counts those that are unanswered.
-	beats int
+	// beats counts those that are unanswered, and failing says that the last one failed.
+	beats   int
+	failing bool
 	// epoch is the last that a Beat returned, and stale says that it has changed since
 	// the tickets were last checked.
 	epoch int64
@@ -114,7 +115,7 @@ func (u *upkeep) visit(t *ticket, now time.Time) {
 	if t == line.first() {
 		u.checkLine(line, now)
 	}
-	if t.unanswered > 0 || t.shaky {
+	if t.unanswered > 0 || t.shaky && g.failing {
 		return
 	}
 	switch {
@@ -143,6 +144,7 @@ func (u *upkeep) checkLine(line *line, now time.Time) {
 // beaten applies the reply to a Beat.
 func (e *Engine) beaten(m *message, sent, now time.Time) {
 	m.group.beats--
+	m.group.failing = m.Err != nil
 	if m.Err != nil {
 		e.heart.next.backOff(e, (*pulse)(e))
 		return

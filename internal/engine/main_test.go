@@ -44,7 +44,13 @@ type process struct {
 	*harness.Client
 	site *site
 	sent [store.Detach + 1]atomic.Int64
+	// fault is set by intercept.
+	fault atomic.Pointer[func(*store.Op) error]
 }
+
+// intercept has fault see each operation from now on. One for which it returns an error
+// fails with that, and does not reach the store.
+func (p *process) intercept(fault func(*store.Op) error) { p.fault.Store(&fault) }
 
 func (s *site) process(opts ...client.Option) *process {
 	p := &process{site: s}
@@ -64,11 +70,18 @@ type distant struct {
 }
 
 func (d distant) Do(ctx context.Context, ops []*store.Op) {
+	var passed []*store.Op
 	for _, op := range ops {
 		d.process.sent[op.Kind].Add(1)
+		if fault := d.process.fault.Load(); fault != nil {
+			op.Err = (*fault)(op)
+		}
+		if op.Err == nil {
+			passed = append(passed, op)
+		}
 	}
 	time.Sleep(trip / 2)
-	d.Session.Do(ctx, ops)
+	d.Session.Do(ctx, passed)
 	time.Sleep(trip / 2)
 }
 
