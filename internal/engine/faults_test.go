@@ -46,3 +46,20 @@ func TestADeadlockIsFoundAfterItsNoteFailed(t *testing.T) {
 		assert.True(t, failed.Load())
 	})
 }
+
+func TestBeatsBackOffWhileOneOfSeveralServersIsDown(t *testing.T) {
+	inSite(t, memstore.Options{Groups: 2}, func(t *testing.T, s *site) {
+		p := s.process(client.WithTTL(time.Hour))
+		p.lock("a")
+		p.lock("d") // on the other server
+		p.intercept(func(op *store.Op) error {
+			if op.Name == "a" {
+				return errDown
+			}
+			time.Sleep(trip) // a refused connection fails sooner than a server answers
+			return nil
+		})
+		settle(5 * time.Second)
+		assert.Less(t, p.sent[store.Beat].Load(), int64(150))
+	})
+}

@@ -80,11 +80,16 @@ func (p *pulse) Ring(now time.Time) {
 	round := upkeep{engine: e, active: map[*group]struct{}{}}
 	e.eachTicket(round.visit)
 	e.heart.waitingLines = round.waitingLines
+	failing := false
 	for g := range round.active {
+		failing = failing || g.failing
 		if g.beats < maxBeats {
 			g.beats++
 			e.outbox = append(e.outbox, &message{group: g, Op: store.Op{Kind: store.Beat, Name: g.name, Known: g.highest}})
 		}
+	}
+	if !failing {
+		e.heart.next.tries = 0
 	}
 }
 
@@ -149,6 +154,5 @@ func (e *Engine) beaten(m *message, sent, now time.Time) {
 		e.heart.next.backOff(e, (*pulse)(e))
 		return
 	}
-	e.heart.next.tries = 0
 	e.noteEpoch(m.group, &m.Reply, sent, now)
 }
