@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/batonlock/baton/store"
 )
 
 // closeLimit bounds each of Close's two waits: for the server, and for listeners.
@@ -56,6 +58,7 @@ func (e *Engine) Close() {
 
 	e.stop()
 	e.alarms.Stop()
+	e.giveUpReleases()
 	e.batcher.Close()
 	e.session.Close()
 	reporting, cancel := context.WithTimeout(context.Background(), closeLimit)
@@ -63,6 +66,17 @@ func (e *Engine) Close() {
 	e.reporter.Wait(reporting)
 	e.events.Flush(reporting)
 	e.events.Close()
+}
+
+// giveUpReleases answers those who wait for a release that will not be retried.
+func (e *Engine) giveUpReleases() {
+	e.mu.Lock()
+	defer e.unlock()
+	e.eachTicket(func(t *ticket, _ time.Time) {
+		if t.state == leaving && t.shaky {
+			t.settle(store.ErrUnanswered)
+		}
+	})
 }
 
 // turnAway fails the waiting calls that the phase no longer admits, and gives back

@@ -63,3 +63,34 @@ func TestBeatsBackOffWhileOneOfSeveralServersIsDown(t *testing.T) {
 		assert.Less(t, p.sent[store.Beat].Load(), int64(150))
 	})
 }
+
+func TestUnlockReturnsWhenCloseEndsItsRetries(t *testing.T) {
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		p := s.process()
+		l := p.lock("k")
+		p.intercept(func(*store.Op) error { return store.ErrUnanswered })
+		unlocking := begin(func() (*client.Lease, error) { return nil, l.Unlock(t.Context()) })
+		require.NoError(t, p.Close())
+		settle(time.Second)
+		require.True(t, unlocking.returned())
+		assert.ErrorIs(t, unlocking.err, store.ErrUnanswered)
+	})
+}
+
+func TestAReleaseThatCannotSucceedIsForgottenAtItsExpiry(t *testing.T) {
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		p := s.process(client.WithTTL(3 * time.Second))
+		l := p.lock("k")
+		p.intercept(func(op *store.Op) error {
+			op.Final = true
+			return errDown
+		})
+		require.ErrorIs(t, l.Unlock(t.Context()), errDown)
+		settle(4 * time.Second)
+
+		began := time.Now()
+		require.NoError(t, p.Close())
+		assert.Zero(t, time.Since(began), "Close waited for the release")
+		assert.LessOrEqual(t, p.sent[store.Release].Load(), int64(2))
+	})
+}

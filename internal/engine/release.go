@@ -82,15 +82,19 @@ func (t *ticket) released(m *message, now time.Time) {
 	case m.Err != nil:
 		t.shaky = true
 		tried := now.Sub(t.since)
-		expired := tried > max(t.fullTTL(), store.WaitTTL) && !now.Before(t.keepUntil)
+		expiry := later(t.since.Add(max(t.fullTTL(), store.WaitTTL)), t.keepUntil)
+		expired := !now.Before(expiry)
 		hopeless := m.Final || expired || e.background.Err() != nil
 		if hopeless || !errors.Is(m.Err, store.ErrUnanswered) || tried > stallPatience {
 			t.settle(m.Err)
 		}
-		if expired {
+		switch {
+		case expired:
 			t.setState(gone)
 			p.advance(now)
-		} else if !hopeless {
+		case hopeless:
+			t.wakeup().by(e, t, expiry) // Unlock may try again until then
+		default:
 			t.wakeup().backOff(e, t)
 		}
 	case !m.overtakes:
