@@ -12,6 +12,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/internal/memstore"
+	"github.com/batonlock/baton/rwlock"
 	"github.com/batonlock/baton/store"
 )
 
@@ -92,5 +93,29 @@ func TestAReleaseThatCannotSucceedIsForgottenAtItsExpiry(t *testing.T) {
 		require.NoError(t, p.Close())
 		assert.Zero(t, time.Since(began), "Close waited for the release")
 		assert.LessOrEqual(t, p.sent[store.Release].Load(), int64(2))
+	})
+}
+
+func TestReadersOnOneTicketOutlastARenewalThatHangs(t *testing.T) {
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		writer, p := s.process(), s.process(client.WithTTL(3*time.Second))
+		written := writer.lock("k")
+		read := func() (*client.Lease, error) { return rwlock.New(p.Client.Client, "k").RLock(t.Context()) }
+		first, second := begin(read), begin(read)
+		s.unlock(written)
+		readers := []*client.Lease{s.granted(first), s.granted(second)}
+		require.Len(t, p.inspect("k").Holders, 1)
+
+		var hung atomic.Bool
+		p.intercept(func(op *store.Op) error {
+			if op.Kind != store.Renew || op.TTL == 0 || hung.Swap(true) {
+				return nil
+			}
+			time.Sleep(3 * time.Second)
+			return store.ErrUnanswered
+		})
+		settle(10 * time.Second)
+		assert.True(t, hung.Load())
+		s.unlock(readers...)
 	})
 }

@@ -18,6 +18,8 @@ type message struct {
 	opens int64
 	// valid is the ticket's, after a reply that confirmed its hold.
 	valid time.Time
+	// made is set for a renewal that readers share.
+	made time.Time
 	// overtakes marks a release that may reach the server before the Acquire.
 	overtakes bool
 	// done, if set, is closed when the reply has been applied.

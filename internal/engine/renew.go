@@ -35,18 +35,21 @@ func (e *Engine) renew(ctx context.Context, batch []watchdog.Renewal) {
 		r := &batch[i]
 		t := r.Holder.(*watched).ticket
 		shared := t != nil && len(t.seated) > 1 && !r.Manual
+		// A second attempt comes later than this, and must not wait for a first that hangs.
+		recent := r.TTL / 12
 		switch {
 		case t == nil: // it was unseated meanwhile
 			r.Err = ErrNotHeld
-		case shared && t.doubted.IsZero() && t.valid.Sub(now) > r.TTL-r.TTL/12:
+		case shared && t.doubted.IsZero() && t.valid.Sub(now) > r.TTL-recent:
 			r.Until = t.valid
-		case shared && t.renewal != nil && t.renewal.TTL >= r.TTL:
+		case shared && t.renewal != nil && t.renewal.TTL >= r.TTL && now.Sub(t.renewal.made) < recent:
 			answers[i] = t.renewal
 		default:
 			answers[i] = t.newRenewal(max(0, r.TTL), now)
 			own = append(own, answers[i])
 			if shared {
 				t.renewal = answers[i]
+				t.renewal.made = now
 				t.renewal.done = make(chan struct{})
 			}
 		}
