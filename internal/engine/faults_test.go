@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -117,5 +118,22 @@ func TestReadersOnOneTicketOutlastARenewalThatHangs(t *testing.T) {
 		settle(10 * time.Second)
 		assert.True(t, hung.Load())
 		s.unlock(readers...)
+	})
+}
+
+func TestACallerWaitsBehindOneWhoseTurnIsBeingConfirmed(t *testing.T) {
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		p := s.process(client.WithLinger(time.Minute))
+		spent := p.lock("x", client.WithMaxRenewals(0))
+		y := p.lock("y")
+		settle(4100 * time.Millisecond)
+		s.unlock(spent) // too little of its TTL is left for another turn
+
+		var x *client.Lease
+		go func() { x = p.lock("x") }()
+		synctest.Wait()
+		behind := nesting(y, p.locking("x"))
+		require.NotNil(t, x)
+		_ = s.oneFails(behind, nesting(x, p.locking("y")))
 	})
 }

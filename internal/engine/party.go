@@ -150,7 +150,8 @@ func (p *party) board(h *hold, now time.Time) {
 	if h.state != waiting {
 		return
 	}
-	if t := p.granted(); t != nil && len(t.seated) > 0 {
+	// The caller ahead of it may not be seated yet, if its turn is being confirmed.
+	if t := p.granted(); t != nil && (len(t.seated) > 0 || len(p.waiting) > 1 && !p.together()) {
 		h.lease.attempt.noteWait(blocker{trace: t.trace, ahead: len(p.waiting)})
 	} else if p.queued && t == nil {
 		h.lease.attempt.noteWait(blocker{trace: p.behind.trace, ahead: p.behind.ahead + len(p.waiting) - 1})
