@@ -320,9 +320,9 @@ func (a *attempt) finish(now time.Time) {
 	if a.refusal != nil {
 		return
 	}
+	l.attempt = nil
 	l.settleFence()
 	a.endStall(now)
-	l.attempt = nil
 	a.complete.Store(true)
 	l.signal()
 }

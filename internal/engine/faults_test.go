@@ -137,3 +137,15 @@ func TestACallerWaitsBehindOneWhoseTurnIsBeingConfirmed(t *testing.T) {
 		_ = s.oneFails(behind, nesting(x, p.locking("y")))
 	})
 }
+
+func TestForceReleaseIfMatchesTheFenceOfALeaseThatWaitedForAName(t *testing.T) {
+	bothStores(t, func(t *testing.T, s *site) {
+		other, p := s.process(), s.process()
+		b := other.lock("b")
+		both := p.begin(t.Context(), "a", "b")
+		settle(600 * time.Millisecond) // a is described meanwhile
+		s.unlock(b)
+		l := s.granted(both)
+		assert.NoError(t, other.ForceReleaseIf(t.Context(), "a", l.Fence(), ""))
+	})
+}

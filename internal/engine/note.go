@@ -26,7 +26,7 @@ type note struct {
 	Callers []caller `json:"callers,omitempty"`
 	// More counts the holders that Callers leaves out.
 	More int `json:"more,omitempty"`
-	// Rolling says that further turns may start without another note.
+	// Rolling says that further turns may start, or a lease get its fence, without another note.
 	Rolling bool `json:"rolling,omitempty"`
 	// Idle says that the ticket only lingers, and Recalled that it no longer can.
 	Idle     bool `json:"idle,omitempty"`
@@ -127,7 +127,8 @@ func (t *ticket) describe(now time.Time) {
 	if len(t.seated) > 0 {
 		m.TTL = t.extensionFor(m)
 	}
-	n := note{Idle: p.idle(), Rolling: p.lingering()}
+	lacksAName := func(h *hold) bool { return h.lease.attempt != nil }
+	n := note{Idle: p.idle(), Rolling: p.lingering() || slices.ContainsFunc(t.seated, lacksAName)}
 	for _, h := range t.notable() {
 		n.Callers = append(n.Callers, h.caller(t, h.fence.Load(), h.watch.Began()))
 	}

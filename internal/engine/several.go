@@ -213,6 +213,7 @@ func (l *Lease) settleFence() {
 	if len(l.holds) > 1 {
 		for _, h := range l.holds {
 			h.ticket.liftAbove(fence)
+			h.ticket.undescribed = true
 		}
 	}
 }
