@@ -74,7 +74,7 @@ func (c *cohort) partyFor(a *attempt, h *hold, ask *ask, now time.Time) *party {
 	if line := e.lines[h.name]; line != nil && line.tail.cohort == c && line.tail.open && line.tail.ask.equals(ask) {
 		return line.tail
 	}
-	p := e.newParty(a, h.name, ask, now)
+	p := e.newParty(a, h, ask, now)
 	p.cohort = c
 	p.gathering = true
 	c.parties = append(c.parties, p)

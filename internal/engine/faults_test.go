@@ -149,3 +149,21 @@ func TestForceReleaseIfMatchesTheFenceOfALeaseThatWaitedForAName(t *testing.T) {
 		assert.NoError(t, other.ForceReleaseIf(t.Context(), "a", l.Fence(), ""))
 	})
 }
+
+func TestACallThatHasWaitedOutlastsAnOutageOnItsOtherNames(t *testing.T) {
+	inSite(t, memstore.Options{NoNotices: true}, func(t *testing.T, s *site) {
+		other, p := s.process(), s.process()
+		a := other.lock("a")
+		all := p.begin(t.Context(), "a", "b", "c")
+		settle(time.Second)
+		back := time.Now().Add(2 * time.Second)
+		p.intercept(func(op *store.Op) error {
+			if op.Name != "a" && time.Now().Before(back) {
+				return errDown
+			}
+			return nil
+		})
+		s.unlock(a)
+		s.unlock(s.granted(all))
+	})
+}

@@ -96,7 +96,7 @@ type party struct {
 func (e *Engine) partyFor(a *attempt, h *hold, ask *ask, now time.Time) *party {
 	line := e.lines[h.name]
 	if line == nil {
-		return e.newParty(a, h.name, ask, now)
+		return e.newParty(a, h, ask, now)
 	}
 	if p := line.lingeringFor(ask, len(a.order) > 1, now); p != nil {
 		return p
@@ -108,14 +108,15 @@ func (e *Engine) partyFor(a *attempt, h *hold, ask *ask, now time.Time) *party {
 			return p
 		}
 	}
-	return e.newParty(a, h.name, ask, now)
+	return e.newParty(a, h, ask, now)
 }
 
-func (e *Engine) newParty(a *attempt, name string, ask *ask, now time.Time) *party {
+func (e *Engine) newParty(a *attempt, h *hold, ask *ask, now time.Time) *party {
+	name := h.name
 	p := &party{ask: *ask, engine: e, since: a.lease.began, rank: a.rank, seats: 1}
 	p.waiting = p.oneHold[:0]
 	p.tickets = p.oneTicket[:0]
-	p.persistent = a.queued && ask.kind == store.Acquire
+	p.persistent = a.queued && h.waits
 	// Turns must be able to fill the lock, or others could pass a waiting caller.
 	p.open = ask.window > 0 && ask.kind == store.Acquire && ask.Owner == "" && ask.MinHold == 0 && ask.Size%ask.Weight == 0
 	if ask.flags&store.Ordered != 0 && p.rank == 0 {
