@@ -67,7 +67,8 @@ func (h *hold) upgrade(ctx context.Context) error {
 		}
 	}
 	h.mode = Write
-	if fence := t.number << TurnBits; fence > h.fence.Load() {
+	// The ticket has a new number, or other readers have had fences from it since.
+	if fence := t.nextFence; fence > h.fence.Load()+1 || t.number<<TurnBits > h.fence.Load() {
 		h.fence.Store(fence)
 		for _, l := range h.liveLeases() {
 			l.fence.Store(fence)

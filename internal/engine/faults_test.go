@@ -167,3 +167,21 @@ func TestACallThatHasWaitedOutlastsAnOutageOnItsOtherNames(t *testing.T) {
 		s.unlock(s.granted(all))
 	})
 }
+
+func TestAnUpgradesFenceIsAboveThatOfAnEarlierReaderOfSeveralNames(t *testing.T) {
+	inSite(t, memstore.Options{Groups: 2}, func(t *testing.T, s *site) {
+		ahead, p := s.process(), s.process(client.WithLinger(time.Minute))
+		ahead.intercept(func(op *store.Op) error {
+			op.Floor = time.Now().Add(time.Second).UnixMicro() // as if the clock of d's server were ahead
+			return nil
+		})
+		s.unlock(ahead.lock("d"))
+		s.unlock(p.must(rwlock.New(p.Client.Client, "d").RLock(t.Context())))
+		reader := p.must(rwlock.New(p.Client.Client, "a").RLock(t.Context()))
+		both := p.must(p.Acquire(t.Context(), []client.Claim{{Name: "a", Mode: client.Read}, {Name: "d", Mode: client.Read}}))
+		s.unlock(both)
+
+		require.NoError(t, reader.Upgrade(t.Context()))
+		assert.Greater(t, reader.Fence(), both.Fence())
+	})
+}
