@@ -43,15 +43,12 @@ var usual = settings{Listen: "127.0.0.1:0", Stock: 1_000_000, MaxWaiters: 100, P
 // pod is the service in a process of its own.
 type pod struct {
 	*harness.Child
-	pid  int
 	addr string
 }
 
 func startPod(t *testing.T, s settings) *pod {
 	s.Redis = "redis://" + harness.Redis(t).Addr()
-	cmd := harness.Self(s)
-	p := &pod{Child: harness.Spawn(t, cmd)}
-	p.pid = cmd.Process.Pid
+	p := &pod{Child: harness.Spawn(t, harness.Self(s))}
 	p.addr = strings.TrimPrefix(p.Line(t), "listening on ")
 	return p
 }
@@ -176,7 +173,7 @@ func TestARollingRestartAbortsNoSaleAndStallsNoPod(t *testing.T) {
 	awaitHolder := func(p *pod) {
 		harness.Eventually(t, "the pod holds the lock", func() bool {
 			holders := inspect().Holders
-			return len(holders) == 1 && holders[0].PID == p.pid
+			return len(holders) == 1 && holders[0].PID == p.PID()
 		})
 	}
 
@@ -197,7 +194,7 @@ func TestARollingRestartAbortsNoSaleAndStallsNoPod(t *testing.T) {
 		require.NoError(t, p.Wait())
 		info := inspect()
 		for _, ticket := range slices.Concat(info.Holders, info.Waiters) {
-			assert.NotEqual(t, p.pid, ticket.PID, "the other pods must wait for this to expire")
+			assert.NotEqual(t, p.PID(), ticket.PID, "the other pods must wait for this to expire")
 		}
 		successor := startPod(t, s)
 		b.replace(slot, successor)

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
 )
 
@@ -28,6 +29,7 @@ func RunIfChild[Job any](run func(Job)) {
 	if text == "" {
 		return
 	}
+	logging.Disable() // go-redis reports each injected fault
 	var job Job
 	if err := json.Unmarshal([]byte(text), &job); err != nil {
 		log.Fatal(err)
@@ -146,6 +148,12 @@ func (c *Child) Decode(t testing.TB, v any) {
 	t.Helper()
 	require.NoError(t, json.Unmarshal([]byte(c.Line(t)), v))
 }
+
+// Unread counts the lines that the child has printed and [Child.Next] has yet to return.
+func (c *Child) Unread() int { return len(c.lines) }
+
+// PID returns the child's process id.
+func (c *Child) PID() int { return c.cmd.Process.Pid }
 
 // Signal sends the child a signal.
 func (c *Child) Signal(s os.Signal) error { return c.cmd.Process.Signal(s) }

@@ -51,10 +51,10 @@ func TestAWaiterThatSleptBehindTheOtherVersionGetsInAndStaysIn(t *testing.T) {
 			for _, p := range []*process{a, b} {
 				info := p.inspect(c.holder.Names[0])
 				require.Len(t, info.Holders, 1, "%s inspects %s", p.version, info.Name)
-				assert.Equal(t, a.pid, info.Holders[0].PID)
+				assert.Equal(t, a.PID(), info.Holders[0].PID)
 				assert.Equal(t, holders[i].ok().Fence, info.Holders[0].Fence)
 				if assert.Len(t, info.Waiters, 1, "%s inspects %s", p.version, info.Name) {
-					assert.Equal(t, b.pid, info.Waiters[0].PID)
+					assert.Equal(t, b.PID(), info.Waiters[0].PID)
 				}
 			}
 			require.False(t, waiters[i].answered(), "%v has not waited", waiters[i])

@@ -155,7 +155,6 @@ func (s site) start(t *testing.T, version string) *process {
 	t.Helper()
 	cmd := exec.Command(filepath.Join(string(built(t)), version))
 	p := &process{Child: harness.Spawn(t, cmd), t: t, version: version, replies: map[int]reply{}}
-	p.pid = cmd.Process.Pid
 	require.NoError(t, p.Send(s))
 	// First connections are slow on a busy machine, and a cluster needs one to each primary.
 	for i := range 12 {

@@ -17,7 +17,6 @@ type process struct {
 	*harness.Child
 	t       *testing.T
 	version string
-	pid     int
 	sent    int
 	replies map[int]reply
 }
