@@ -5,16 +5,14 @@ import (
 	"database/sql"
 	"errors"
 	"io"
-	"os"
-	"sync"
 	"testing"
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/redis/go-redis/v9"
-	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/internal/test/faultproxy"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 	"github.com/batonlock/baton/store"
@@ -29,17 +27,17 @@ type backend struct {
 	// of a forced release only at its next renewal.
 	polls bool
 	// slow says that the server is too slow for the full size of a heavy test.
-	slow  bool
-	start func() (*server, error)
+	slow   bool
+	server func(testing.TB) *server
 }
 
 var (
-	mini     = &backend{name: "miniredis", slow: true, start: sync.OnceValues(startMini)}
-	single   = &backend{name: "redis", start: sync.OnceValues(startRedis)}
-	polling  = &backend{name: "polling", polls: true, slow: true, start: single.start}
-	cluster  = &backend{name: "cluster", start: sync.OnceValues(startCluster)}
-	sentinel = &backend{name: "sentinel", start: sync.OnceValues(startSentinel)}
-	sqlDB    = &backend{name: "mysql", polls: true, slow: true, start: sync.OnceValues(startMySQL)}
+	mini     = &backend{name: "miniredis", slow: true, server: harness.Share(startMini)}
+	single   = &backend{name: "redis", server: harness.Share(startRedis)}
+	polling  = &backend{name: "polling", polls: true, slow: true, server: single.server}
+	cluster  = &backend{name: "cluster", server: harness.Share(startCluster)}
+	sentinel = &backend{name: "sentinel", server: harness.Share(startSentinel)}
+	sqlDB    = &backend{name: "mysql", polls: true, slow: true, server: harness.Share(startMySQL)}
 
 	backends = []*backend{mini, single, polling, cluster, sentinel, sqlDB}
 	// failFast leaves out the Sentinel set: go-redis takes about a minute to give
@@ -54,16 +52,6 @@ func (b *backend) options(prefix string) []client.Option {
 		opts = append(opts, client.WithPolling())
 	}
 	return opts
-}
-
-func (b *backend) server(t *testing.T) *server {
-	t.Helper()
-	s, err := b.start()
-	if errors.Is(err, testenv.ErrNotInstalled) && os.Getenv("CI") != "true" {
-		t.Skip(err)
-	}
-	require.NoError(t, err)
-	return s
 }
 
 // address says how to reach a server, in a form that a child process can be given.
@@ -111,24 +99,15 @@ type server struct {
 	address
 	connection
 	// nodes are the Redis servers that hold data or subscriptions.
-	nodes []*redis.Client
+	nodes   []*redis.Client
+	process io.Closer
 }
 
-// stops end the shared servers.
-var stops struct {
-	sync.Mutex
-	list []func()
-}
+func (s *server) Close() error { return errors.Join(s.connection.Close(), s.process.Close()) }
 
 func share(process io.Closer, a address, nodes ...*redis.Client) (*server, error) {
-	stops.Lock()
-	defer stops.Unlock()
-	stops.list = append(stops.list, func() { _ = process.Close() })
 	conn, err := a.connect(nil)
-	if err == nil {
-		stops.list = append(stops.list, func() { _ = conn.Close() })
-	}
-	return &server{a, conn, nodes}, err
+	return &server{a, conn, nodes, process}, err
 }
 
 type closer func()
@@ -202,6 +181,6 @@ func startMySQL() (*server, error) {
 func private(t *testing.T) (*backend, *testenv.Redis) {
 	r := testenv.NewRedis(t)
 	rdb := r.Client()
-	s := &server{address{Addrs: []string{r.Addr()}}, connection{redisstore.New(rdb), rdb, rdb}, []*redis.Client{rdb}}
-	return &backend{name: "redis", start: func() (*server, error) { return s, nil }}, r
+	s := &server{address{Addrs: []string{r.Addr()}}, connection{redisstore.New(rdb), rdb, rdb}, []*redis.Client{rdb}, r}
+	return &backend{name: "redis", server: func(testing.TB) *server { return s }}, r
 }

@@ -41,7 +41,7 @@ func TestInspectShowsWhoHoldsAndWhoWaitsInOrder(t *testing.T) {
 			return t
 		}
 		assert.Equal(t, key, info.Name)
-		assert.Equal(t, client.TicketInfo{Host: host, PID: a.cmd.Process.Pid, Content: "A", Fence: fence}, timeless(holder))
+		assert.Equal(t, client.TicketInfo{Host: host, PID: a.process.PID(), Content: "A", Fence: fence}, timeless(holder))
 		assert.Equal(t, client.TicketInfo{Mode: client.Read, Host: host, PID: os.Getpid(), Content: "B", Label: "report"}, timeless(b))
 		assert.Equal(t, client.TicketInfo{Mode: client.Permits, Permits: 2, Size: 5, Host: host, PID: os.Getpid(), Content: "C"}, timeless(c))
 

@@ -2,43 +2,22 @@ package contract
 
 import (
 	"flag"
-	"fmt"
 	"hash/crc32"
 	"os"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
+	"github.com/batonlock/baton/internal/test/harness"
 )
 
 var full = flag.Bool("full", false, "run every test on every back end and primitive that it applies to")
 
 func TestMain(m *testing.M) {
-	logging.Disable() // go-redis reports each injected fault
-	if job := os.Getenv(childVariable); job != "" {
-		runChild(job)
-		return
-	}
-	_ = flag.Set("test.parallel", "5000") // admit sets the real limit
-	code := m.Run()
-	for _, stop := range slices.Backward(stops.list) {
-		stop()
-	}
-	// A closed go-redis pool may sleep for a second before it notices.
-	leak := goleak.Find()
-	for end := time.Now().Add(patience); code == 0 && leak != nil && time.Now().Before(end); {
-		leak = goleak.Find()
-	}
-	if code == 0 && leak != nil {
-		fmt.Fprintln(os.Stderr, leak)
-		code = 1
-	}
-	os.Exit(code)
+	harness.RunIfChild(runChild)
+	os.Exit(harness.RunWithoutLeaks(m, 5000)) // admit sets the real limit
 }
 
 var (

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/hooks"
 	"github.com/batonlock/baton/store"
 	"github.com/batonlock/baton/store/redisstore"
 )
@@ -53,7 +54,7 @@ func TestALockWithAnyNameIsHandedOver(t *testing.T) {
 		n.subscribed()
 		w.serve(holder, next)
 		w.eventually("the grant is heard", func() bool { return w.backend.polls || n.heard(store.Granted) > 0 })
-		assert.Equal(t, name, n.saw()[0].Name)
+		assert.Equal(t, name, n.saw(hooks.Wait)[0].Name)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
 	"github.com/batonlock/baton/internal/test/faultproxy"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/store"
 )
 
@@ -19,13 +20,13 @@ type node struct {
 	*client.Client
 	w *world
 	// proxy carries all its traffic, if it is faulty.
-	proxy *faultproxy.Proxy
-	conn  connection
+	proxy  *faultproxy.Proxy
+	conn   connection
+	events harness.Recorder
 
 	// gate keeps its requests from the server while it is locked.
 	gate    sync.RWMutex
 	mu      sync.Mutex
-	events  []hooks.Event
 	notices []store.Notice
 	batches int
 	ops     []store.Kind
@@ -56,17 +57,8 @@ func (n *node) inspects(names ...string) {
 }
 
 func (w *world) open(n *node, opts []client.Option) *node {
-	note := func(_ context.Context, e hooks.Event) {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		n.events = append(n.events, e)
-	}
-	record := client.WithHooks(hooks.Hooks{
-		OnWait: note, OnSuccess: note, OnFailure: note, OnRenew: note,
-		OnRenewExpired: note, OnLost: note, OnRelease: note, OnFallback: note,
-	})
 	var err error
-	n.Client, err = client.NewWithStore(spy{n}, slices.Concat(w.backend.options(w.prefix), opts, []client.Option{record})...)
+	n.Client, err = client.NewWithStore(spy{n}, slices.Concat(w.backend.options(w.prefix), opts, []client.Option{n.events.Option()})...)
 	require.NoError(w.t, err)
 	n.w, w.nodes = w, append(w.nodes, n)
 	return n
@@ -147,27 +139,17 @@ func (n *node) queueMany(count int, f way, opts ...client.LockOption) []*call {
 	for i := range calls {
 		calls[i] = n.start(f, opts...)
 	}
-	n.w.eventually("the call waits", func() bool { return len(n.saw(hooks.Wait)) >= want }, func() any { return n.saw() })
+	n.await(want, hooks.Wait)
 	return calls
 }
 
 // saw returns the events so far of the given kinds, or of all.
-func (n *node) saw(kinds ...hooks.Kind) (events []hooks.Event) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, e := range n.events {
-		if len(kinds) == 0 || slices.Contains(kinds, e.Kind) {
-			events = append(events, e)
-		}
-	}
-	return events
-}
+func (n *node) saw(kinds ...hooks.Kind) []hooks.Event { return n.events.Events(kinds...) }
 
 // await waits for count events of a kind, and returns all there are.
 func (n *node) await(count int, kind hooks.Kind) []hooks.Event {
 	n.w.t.Helper()
-	n.w.eventually("events of the kind "+string(kind)+" come", func() bool { return len(n.saw(kind)) >= count }, func() any { return n.saw() })
-	return n.saw(kind)
+	return n.events.Await(n.w.t, count, kind)
 }
 
 // story lists the kinds of the events so far about the lease with this fence.

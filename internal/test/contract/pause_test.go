@@ -15,13 +15,13 @@ import (
 
 // pause returns once every thread of the child has stopped.
 func (c *child) pause() {
-	require.NoError(c.w.t, c.cmd.Process.Signal(syscall.SIGSTOP))
+	require.NoError(c.w.t, c.process.Signal(syscall.SIGSTOP))
 	var status syscall.WaitStatus
-	_, err := syscall.Wait4(c.cmd.Process.Pid, &status, syscall.WUNTRACED, nil)
+	_, err := syscall.Wait4(c.process.PID(), &status, syscall.WUNTRACED, nil)
 	require.NoError(c.w.t, err)
 }
 
-func (c *child) resume() { require.NoError(c.w.t, c.cmd.Process.Signal(syscall.SIGCONT)) }
+func (c *child) resume() { require.NoError(c.w.t, c.process.Signal(syscall.SIGCONT)) }
 
 func TestAPausedHolderIsFencedOutAndKnowsItOnWaking(t *testing.T) {
 	sample.run(t, func(t *testing.T, w *world) {
@@ -50,7 +50,7 @@ func TestAPausedWaiterDoesNotUseAGrantThatHasExpired(t *testing.T) {
 
 		paused.resume()
 		w.awaitTickets(key, 1, 1)
-		require.Empty(t, paused.lines, "it entered beside the rival")
+		require.Zero(t, paused.process.Unread(), "it entered beside the rival")
 		w.unlock(rival)
 		assert.Greater(t, paused.fence(), rival.Fence())
 		paused.unlock()

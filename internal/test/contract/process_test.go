@@ -3,13 +3,10 @@ package contract
 import (
 	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"time"
@@ -17,9 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/internal/test/harness"
 )
-
-const childVariable = "BATON_CONTRACT_CHILD"
 
 // job is what a child process is to acquire.
 type job struct {
@@ -37,11 +33,7 @@ type job struct {
 
 // runChild prints the fence of each lease it gets. For each line of input it
 // unlocks one, and prints what it found. It ends with its input.
-func runChild(text string) {
-	var j job
-	if err := json.Unmarshal([]byte(text), &j); err != nil {
-		log.Fatal(err)
-	}
+func runChild(j job) {
 	b := backends[slices.IndexFunc(backends, func(b *backend) bool { return b.name == j.Backend })]
 	f := primitives[slices.IndexFunc(primitives, func(p *primitive) bool { return p.name == j.Primitive })].own
 	opts := append(b.options(j.Prefix), strict, client.WithTTL(j.TTL), client.WithContent(j.Content))
@@ -83,45 +75,22 @@ func runChild(text string) {
 
 // child is another process that runs a job.
 type child struct {
-	w     *world
-	cmd   *exec.Cmd
-	input io.Writer
-	lines chan string
+	w       *world
+	process *harness.Child
 }
 
 func (w *world) spawn(j job) *child {
 	w.t.Helper()
 	j.Address, j.Backend, j.Primitive, j.Prefix = w.server.address, w.backend.name, w.name, w.prefix
-	text, err := json.Marshal(j)
-	require.NoError(w.t, err)
-	program, err := os.Executable()
-	require.NoError(w.t, err)
-	c := &child{w: w, cmd: exec.Command(program), lines: make(chan string, 1000)}
-	c.cmd.Env, c.cmd.Stderr = append(os.Environ(), childVariable+"="+string(text)), os.Stderr
-	c.input, err = c.cmd.StdinPipe()
-	require.NoError(w.t, err)
-	output, err := c.cmd.StdoutPipe()
-	require.NoError(w.t, err)
-	require.NoError(w.t, c.cmd.Start())
-	w.t.Cleanup(c.kill)
-	go func() {
-		defer close(c.lines)
-		for lines := bufio.NewScanner(output); lines.Scan(); {
-			c.lines <- lines.Text()
-		}
-	}()
-	return c
+	return &child{w: w, process: harness.Spawn(w.t, harness.Self(j))}
 }
 
 // kill is kill -9.
-func (c *child) kill() {
-	_ = c.cmd.Process.Kill()
-	_ = c.cmd.Wait()
-}
+func (c *child) kill() { c.process.Kill() }
 
 func (c *child) line() string {
 	c.w.t.Helper()
-	return receive(c.w, "the child's output", c.lines)
+	return c.process.Line(c.w.t)
 }
 
 // fence waits until the child holds.
@@ -134,6 +103,5 @@ func (c *child) fence() int64 {
 
 // unlock asks the child to unlock. Its next line is the outcome.
 func (c *child) unlock() {
-	_, err := fmt.Fprintln(c.input)
-	require.NoError(c.w.t, err)
+	require.NoError(c.w.t, c.process.Send("unlock"))
 }

@@ -14,11 +14,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/internal/test/harness"
 )
 
 const (
 	// patience bounds a wait for what must happen.
-	patience = 25 * time.Second
+	patience = harness.Patience
 	// longTTL is the clients' default. It outlasts patience, so no test passes
 	// because a lock that should have been released ran out.
 	longTTL = time.Minute
@@ -130,26 +131,12 @@ func (w *world) leftovers() (left []string) {
 // eventually waits for cond, and on failure shows the values of details.
 func (w *world) eventually(what string, cond func() bool, details ...func() any) {
 	w.t.Helper()
-	end := time.Now().Add(patience)
-	for pause := time.Millisecond; !cond(); pause = min(2*pause, 100*time.Millisecond) {
-		if time.Now().After(end) {
-			for _, detail := range details {
-				w.t.Logf("%+v", detail())
-			}
-			require.FailNow(w.t, "timed out waiting until "+what)
-		}
-		time.Sleep(pause)
-	}
+	harness.Eventually(w.t, what, cond, details...)
 }
 
-func receive[T any](w *world, what string, c <-chan T) (v T) {
+func receive[T any](w *world, what string, c <-chan T) T {
 	w.t.Helper()
-	select {
-	case v = <-c:
-	case <-time.After(patience):
-		require.FailNow(w.t, "timed out waiting for "+what)
-	}
-	return v
+	return harness.Receive(w.t, what, c)
 }
 
 // context returns one that ends if the test hangs.
