@@ -2,37 +2,32 @@ package faults
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"hash/crc32"
 	"os"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
+	"github.com/batonlock/baton/store/redisstore"
 )
 
 const (
 	// patience bounds a wait for something that must happen.
-	patience = 20 * time.Second
+	patience = harness.Patience
 	tick     = 10 * time.Millisecond
 	// longTTL outlasts any test, so that expiry cannot be what ends a lease or frees a lock.
 	longTTL = 5 * time.Minute
 )
 
-func TestMain(m *testing.M) {
-	logging.Disable()
-	_ = flag.Set("test.parallel", "8") // the tests mostly sleep
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { os.Exit(harness.Run(m, 8)) }
 
 // slotOf is the start of the keys in the slot of name.
 func slotOf(name string) string {
@@ -101,40 +96,22 @@ func (s servers) replicate(t *testing.T, name string) {
 // A user is a lock client, and the events that it has had.
 type user struct {
 	*client.Client
-	mu     sync.Mutex
-	events map[hooks.Kind][]hooks.Event
+	events harness.Recorder
 }
 
 func newUser(t *testing.T, rdb redis.UniversalClient, opts ...client.Option) *user {
 	t.Helper()
-	u := &user{events: map[hooks.Kind][]hooks.Event{}}
-	note := func(_ context.Context, e hooks.Event) {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		u.events[e.Kind] = append(u.events[e.Kind], e)
-	}
-	all := client.WithHooks(hooks.Hooks{OnWait: note, OnFailure: note, OnRenew: note, OnLost: note, OnFallback: note, OnWarning: note})
-	var err error
-	u.Client, err = client.New(rdb, append([]client.Option{client.WithTTL(longTTL), all}, opts...)...)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = u.Close() })
+	u := &user{}
+	u.Client = harness.Open(t, redisstore.New(rdb), append([]client.Option{client.WithTTL(longTTL), u.events.Option()}, opts...)...)
 	return u
 }
 
-func (u *user) had(kind hooks.Kind) []hooks.Event {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.events[kind]
-}
+func (u *user) had(kind hooks.Kind) []hooks.Event { return u.events.Events(kind) }
 
 // expect waits for n events of a kind beyond those that come before do.
 func (u *user) expect(t *testing.T, n int, kind hooks.Kind, do ...func()) {
 	t.Helper()
-	n += len(u.had(kind))
-	for _, f := range do {
-		f()
-	}
-	require.Eventually(t, func() bool { return len(u.had(kind)) >= n }, patience, tick, "too few %s events", kind)
+	u.events.Expect(t, n, kind, do...)
 }
 
 func (u *user) lock(t *testing.T, name string, opts ...client.LockOption) *client.Lease {
