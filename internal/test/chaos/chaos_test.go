@@ -127,7 +127,7 @@ func (r *run) start(process int, seed uint64) (err error) {
 func (r *run) killAll() {
 	for _, c := range r.children {
 		if c != nil {
-			c.kill()
+			c.Kill()
 		}
 	}
 }

@@ -3,33 +3,26 @@
 package chaos
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
-	"golang.org/x/sys/unix"
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
 	"github.com/batonlock/baton/internal/test/faultproxy"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/history"
 )
 
-const (
-	childVariable = "BATON_CHAOS_CHILD"
-	readTimeout   = time.Second
-)
+const readTimeout = time.Second
 
 // A brief tells a child process what to do.
 type brief struct {
@@ -49,13 +42,8 @@ type endpoint struct {
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	text := os.Getenv(childVariable)
-	if text == "" {
-		os.Exit(m.Run())
-	}
-	var b brief
-	must(json.Unmarshal([]byte(text), &b))
-	runChild(b)
+	harness.RunIfChild(runChild)
+	os.Exit(m.Run())
 }
 
 // runChild works, and obeys a command on each line of its input, until that ends.
@@ -101,7 +89,7 @@ func runChild(b brief) {
 			must(rdb.Close())
 			must(resource.Close())
 			network.Close()
-			awaitNoGoroutines()
+			must(harness.Leaks())
 		},
 	}
 	traps := map[string]func(faultproxy.Match) *faultproxy.Trap{
@@ -154,60 +142,28 @@ func watchForStarvation(ctx context.Context, j *journal, process uint8) {
 	}
 }
 
-// awaitNoGoroutines allows for the driver's, which may be asleep between dials.
-func awaitNoGoroutines() {
-	err := goleak.Find()
-	for deadline := now() + 5*time.Second; err != nil && now() < deadline; {
-		err = goleak.Find()
-	}
-	must(err)
-}
-
 // A child is a process as the test sees it.
-type child struct {
-	cmd     *exec.Cmd
-	input   io.WriteCloser
-	answers *bufio.Scanner
-}
+type child struct{ *harness.Child }
 
 // startChild returns once the child is at work. It ends with its input, and so with the test.
 func startChild(b brief) (*child, error) {
-	text, err := json.Marshal(b)
+	process, err := harness.Start(harness.Self(b))
 	if err != nil {
 		return nil, err
 	}
-	c := &child{cmd: exec.Command(os.Args[0])}
-	c.cmd.Env = append(os.Environ(), childVariable+"="+string(text), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
-	c.cmd.Stderr = os.Stderr
-	if c.input, err = c.cmd.StdinPipe(); err != nil {
-		return nil, err
-	}
-	output, err := c.cmd.StdoutPipe()
-	if err != nil {
-		return nil, err
-	}
-	c.answers = bufio.NewScanner(output)
-	if err := c.cmd.Start(); err != nil {
-		return nil, err
-	}
+	c := &child{process}
 	_, err = c.tell(command{Do: "ping"})
 	return c, err
 }
 
-// tell has the child do cmd, and reports whether a trap struck. A child that
-// hangs is made to print its goroutines and die.
+// tell has the child do cmd, and reports whether a trap struck.
 func (c *child) tell(cmd command) (bool, error) {
-	defer time.AfterFunc(patience, func() { _ = c.cmd.Process.Signal(unix.SIGQUIT) }).Stop()
-	if err := json.NewEncoder(c.input).Encode(cmd); err != nil {
+	if err := c.Send(cmd); err != nil {
 		return false, err
 	}
-	if !c.answers.Scan() {
-		return false, fmt.Errorf("the process crashed or hung at %q", cmd.Do)
+	answer, err := c.Next()
+	if err != nil {
+		return false, fmt.Errorf("at %q: %w", cmd.Do, err)
 	}
-	return c.answers.Text() == "true", nil
-}
-
-func (c *child) kill() {
-	_ = c.cmd.Process.Kill() // it may have exited
-	_ = c.cmd.Wait()
+	return answer == "true", nil
 }

@@ -88,11 +88,11 @@ var processFaults = []fault{
 		if err := i.tell(command{Do: "ping"}); err != nil { // so that a crash is not hidden
 			return err
 		}
-		i.children[i.process].kill()
+		i.children[i.process].Kill()
 		return i.start(i.process, i.Uint64())
 	}},
 	{"paused process", func(i *injection) error { // the process records it
-		process := i.children[i.process].cmd.Process
+		process := i.children[i.process]
 		err := process.Signal(unix.SIGSTOP)
 		time.Sleep(i.span())
 		return errors.Join(err, process.Signal(unix.SIGCONT))
