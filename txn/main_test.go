@@ -4,12 +4,8 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"flag"
-	"io"
 	"os"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
@@ -17,6 +13,7 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/internal/test/faultproxy"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 	"github.com/batonlock/baton/store"
@@ -25,42 +22,11 @@ import (
 	"github.com/batonlock/baton/txn"
 )
 
-const patience = 20 * time.Second
+const patience = harness.Patience
 
 var errBoom = errors.New("boom")
 
-// The tests share the real servers, and each has a prefix of its own.
-var (
-	closers    = make(chan io.Closer, 2)
-	startRedis = sync.OnceValues(func() (*testenv.Redis, error) {
-		r, err := testenv.StartRedis()
-		if err == nil {
-			closers <- r
-		}
-		return r, err
-	})
-	startMySQL = sync.OnceValues(func() (*testenv.Database, error) {
-		m, err := testenv.StartMySQL()
-		if err != nil {
-			return nil, err
-		}
-		closers <- m
-		d, err := m.CreateDatabase()
-		if err != nil {
-			return nil, err
-		}
-		return d, mysqlstore.New(d.Open()).Migrate(context.Background())
-	})
-)
-
-func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "8") // they mostly sleep
-	code := m.Run()
-	for len(closers) > 0 {
-		_ = (<-closers).Close()
-	}
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { os.Exit(harness.Run(m, 8)) }
 
 // A backend returns a way to reach one server through any proxy.
 type backend func(*testing.T) func(*faultproxy.Proxy) store.Store
@@ -78,19 +44,11 @@ var backends = map[string]backend{
 		return viaRedis(t, locktest.Redis(t).Options().Addr)
 	},
 	"redis": func(t *testing.T) func(*faultproxy.Proxy) store.Store {
-		r, err := startRedis()
-		if errors.Is(err, testenv.ErrNotInstalled) {
-			testenv.NewRedis(t) // skips, or fails in CI
-		}
-		require.NoError(t, err)
-		return viaRedis(t, r.Addr())
+		return viaRedis(t, harness.Redis(t).Addr())
 	},
 	"mysql": func(t *testing.T) func(*faultproxy.Proxy) store.Store {
-		d, err := startMySQL()
-		if errors.Is(err, testenv.ErrNotInstalled) {
-			testenv.NewMySQL(t) // skips, or fails in CI
-		}
-		require.NoError(t, err)
+		d := harness.MySQL(t).NewDatabase(t)
+		require.NoError(t, mysqlstore.New(d.Open()).Migrate(t.Context()))
 		return func(p *faultproxy.Proxy) store.Store { return mysqlstore.New(d.OpenVia(p)) }
 	},
 }
@@ -110,14 +68,9 @@ func newWorld(t *testing.T, b backend, opts ...client.Option) *world {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
 	t.Cleanup(cancel)
 	opts = append(opts, client.WithPrefix(rand.Text()))
-	open := func(p *faultproxy.Proxy) *client.Client {
-		c, err := client.NewWithStore(via(p), opts...)
-		require.NoError(t, err)
-		t.Cleanup(func() { _ = c.Close() })
-		return c
-	}
 	w := &world{T: t, ctx: ctx, net: testenv.NewProxy(t)}
-	w.c, w.rival = open(w.net), open(testenv.NewProxy(t))
+	w.c = harness.Open(t, via(w.net), opts...)
+	w.rival = harness.Open(t, via(testenv.NewProxy(t)), opts...)
 	return w
 }
 
@@ -218,7 +171,7 @@ func (w *world) hold(name string, opts ...client.LockOption) *client.Lease {
 
 func (w *world) awaitWaiter(name string) {
 	w.Helper()
-	require.Eventually(w, func() bool { return len(w.inspect(name).Waiters) > 0 }, patience, 5*time.Millisecond)
+	harness.Eventually(w, "someone waits", func() bool { return len(w.inspect(name).Waiters) > 0 })
 }
 
 // start is run in the background.
