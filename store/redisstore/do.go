@@ -49,7 +49,12 @@ func (s *session) exchange(ctx context.Context, ops []*store.Op) {
 	var calls []*call
 	_ = s.persist(ctx, func() error { // each op has its own error
 		if err := s.ready(ctx); err != nil {
-			failOps(ops, err)
+			if calls == nil {
+				failOps(ops, err)
+			}
+			for _, c := range calls {
+				c.fail(err, false)
+			}
 			return err
 		}
 		if calls == nil {

@@ -131,11 +131,15 @@ func (p *pool) await(ctx context.Context, w *waiter) (*conn, error) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if i := slices.Index(p.waiters, w); i >= 0 {
-		p.waiters = slices.Delete(p.waiters, i, i+1)
-		return nil, err
+	i := slices.Index(p.waiters, w)
+	if i < 0 {
+		return w.conn, w.err
 	}
-	return w.conn, w.err
+	p.waiters = slices.Delete(p.waiters, i, i+1)
+	if p.closed && len(p.waiters) == 0 && ctx.Err() != nil {
+		p.dropUnused()
+	}
+	return nil, err
 }
 
 // grow starts a dial if a request waits and no dial is in good time.

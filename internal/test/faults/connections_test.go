@@ -104,6 +104,9 @@ func TestALeaseSurvivesSilentConnections(t *testing.T) {
 
 			// Trying each of them in turn would take longer than the TTL.
 			network.Blackhole()
+			silenced := time.Now()
+			require.NoError(t, lease.Renew(t.Context()))
+			t.Logf("the renewal took %v", time.Since(silenced))
 			u.expect(t, 3, hooks.Renew)
 			require.NoError(t, u.lock(t, "b").Unlock(t.Context()))
 			assert.NoError(t, lease.Unlock(t.Context()))
