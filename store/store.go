@@ -100,7 +100,8 @@ type Config struct {
 	Prefix string
 	// Client is the client's id.
 	Client string
-	// Replicas, if positive, must confirm each Held reply within ReplicaTimeout.
+	// Replicas, if positive, must confirm each Held reply within ReplicaTimeout,
+	// except a Restore's: a primary that has just been promoted has no replicas yet.
 	Replicas       int
 	ReplicaTimeout time.Duration
 	// Polling asks for no notices.

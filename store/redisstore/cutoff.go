@@ -17,6 +17,8 @@ var errCutOff = errors.New("the Redis primary is cut off, and may have been repl
 const (
 	// maxLag is the most whole seconds since a live replica's last word.
 	maxLag = 1
+	// maxStrikes is how many looks in a row must find a primary cut off.
+	maxStrikes = 3
 	// forgetAfter is how long a replica or a sentinel is missed, while the primary
 	// is otherwise well.
 	forgetAfter = time.Minute
@@ -162,7 +164,7 @@ func (c *census) judge(h hearing, now time.Time) {
 	default:
 		// One look is not enough: after a stall, what the others sent has yet to be read.
 		c.strikes++
-		if c.strikes < 2 {
+		if c.strikes < maxStrikes {
 			return
 		}
 		err := fmt.Errorf("%w: it has lost a replica, and no majority of its sentinels is heard", errCutOff)

@@ -203,7 +203,7 @@ func (c *call) decode(unconfirmed error) {
 	for i, op := range c.ops {
 		op.Final = false
 		decodeReply(op, at[any](replies, i))
-		if op.Err == nil && op.Status == store.Held {
+		if op.Err == nil && op.Status == store.Held && op.Kind != store.Restore {
 			op.Err = unconfirmed
 		}
 		op.Final = op.Err != nil && (op.Final || final(op.Err))

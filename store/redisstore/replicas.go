@@ -4,22 +4,31 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/batonlock/baton/store"
 )
 
-// mayHold reports whether the call can get a Held reply.
+// restoreWait is the longest that a Restore is held up by the WAIT of other
+// operations, since it must be answered within the server's pause.
+const restoreWait = 100 * time.Millisecond
+
+// mayHold reports whether the call can get a Held reply that needs confirming.
 func mayHold(c *call) bool {
 	return slices.ContainsFunc(c.ops, func(op *store.Op) bool {
 		switch op.Kind {
-		case store.Acquire, store.Try, store.Seize, store.Renew, store.Restore, store.Downgrade, store.Upgrade:
+		case store.Acquire, store.Try, store.Seize, store.Renew, store.Downgrade, store.Upgrade:
 			return true
 		default:
 			return false
 		}
 	})
+}
+
+func restores(c *call) bool {
+	return slices.ContainsFunc(c.ops, func(op *store.Op) bool { return op.Kind == store.Restore })
 }
 
 // addWait puts a WAIT behind the calls in r, if they need one. WAIT covers only
@@ -28,9 +37,13 @@ func (s *session) addWait(ctx context.Context, r *request, calls []*call) *redis
 	if s.cfg.Replicas == 0 || !slices.ContainsFunc(calls, mayHold) {
 		return nil
 	}
-	wait := redis.NewIntCmd(ctx, "wait", s.cfg.Replicas, millis(s.cfg.ReplicaTimeout))
+	timeout := s.cfg.ReplicaTimeout
+	if slices.ContainsFunc(calls, restores) {
+		timeout = min(timeout, restoreWait)
+	}
+	wait := redis.NewIntCmd(ctx, "wait", s.cfg.Replicas, millis(timeout))
 	r.cmds = append(r.cmds, wait)
-	r.work += s.cfg.ReplicaTimeout
+	r.work += timeout
 	return wait
 }
 
@@ -41,7 +54,7 @@ func (s *session) unconfirmed(wait *redis.IntCmd) error {
 	}
 	reached, err := wait.Result()
 	if err == nil && reached < int64(s.cfg.Replicas) {
-		return fmt.Errorf("%w: %d of %d in %v", store.ErrNotReplicated, reached, s.cfg.Replicas, s.cfg.ReplicaTimeout)
+		return fmt.Errorf("%w: %d of %d in %v ms", store.ErrNotReplicated, reached, s.cfg.Replicas, wait.Args()[2])
 	}
 	return err
 }

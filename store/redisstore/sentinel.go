@@ -115,14 +115,12 @@ func (w *sentinelWatch) follow(n *node, census *census) {
 	w.hellos = hellos
 	w.mu.Unlock()
 
-	ticker := time.NewTicker(watchTick)
-	defer ticker.Stop()
 	for ticks := 0; s.primaries[0].Load() == n; ticks++ {
 		census.look(n, ticks)
 		select {
 		case <-s.life.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(watchTick): // a ticker would let a slow look be followed at once
 		}
 	}
 }

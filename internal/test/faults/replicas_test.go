@@ -32,6 +32,17 @@ func TestWithReplicas(t *testing.T) {
 	}
 }
 
+func TestAHolderThatNeedsAReplicaSurvivesItsPromotion(t *testing.T) {
+	t.Parallel()
+	set := testenv.NewSentinelOf(t, testenv.SentinelShape{Replicas: 1})
+	lease := newUser(t, set.Client(), client.WithReplicas(1, 3*time.Second)).lock(t, "a")
+	_, err := set.KillPrimary()
+	require.NoError(t, err)
+	_, err = newUser(t, set.Client()).TryLock(t.Context(), "a") // it waits for the end of the pause
+	assert.ErrorIs(t, err, client.ErrBusy)
+	assert.NoError(t, lease.Unlock(t.Context()))
+}
+
 func testWithReplicas(t *testing.T, s servers) {
 	const name = "a"
 	replicas, rdb := s.replicasOf(t, name), s.connect()
