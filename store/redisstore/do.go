@@ -36,7 +36,7 @@ type call struct {
 	// away named that one, for one attempt.
 	node   *node
 	asking bool
-	// late says that an attempt timed out, so the next gets longer.
+	// late says that an attempt timed out, so the next gets longer than its neighbours.
 	late bool
 	// err is why the last attempt failed as a whole.
 	err error

@@ -36,9 +36,12 @@ func (s *session) newNode(addr string, options *redis.Options) *node {
 	n.pool = pool{
 		open:      n.connect,
 		onRenewed: s.raiseDoubt,
-		ordinary:  make(chan struct{}, maxOrdinary),
+		room:      make(chan struct{}, maxOrdinary),
 		conns:     map[*conn]struct{}{},
 		closed:    s.life.Err() != nil,
+	}
+	for range maxOrdinary {
+		n.room <- struct{}{}
 	}
 	return n
 }
@@ -89,6 +92,7 @@ func (n *node) run(ctx context.Context, r request) (sent bool, err error) {
 		err = context.DeadlineExceeded
 	case timedOut(err):
 		err = unanswered(by.Sub(began))
+		n.observe(minPatience) // the server may only be overloaded, and resending adds to that
 		n.fail(c)
 	case !n.fail(c):
 		err = errReplaced

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -18,10 +19,12 @@ const (
 	maxIdle = 5 * time.Second
 
 	// takeLimit is how long a request waits for a connection before it looks again
-	// at where it should go.
+	// at where it should go. While the server answers others it waits up to busyLimit.
 	takeLimit = 500 * time.Millisecond
-	// A dial that has taken about redialAfter gets a rival, which may find another
-	// server. It goes on for up to dialLimit, since the link may only be slow.
+	busyLimit = 4 * time.Second
+	// With no connection left, a dial that has taken about redialAfter gets a rival,
+	// which may find another server. It goes on for up to dialLimit, since the link
+	// may only be slow.
 	redialAfter = 900 * time.Millisecond
 	dialLimit   = 10 * time.Second
 	// maxDialing bounds the dials that ignore their cancellation.
@@ -34,8 +37,11 @@ type pool struct {
 	open func(context.Context) (*conn, error)
 	// onRenewed reports the first new connection after a failure.
 	onRenewed func()
-	// ordinary has an element for each request in flight that is not urgent.
-	ordinary chan struct{}
+	// room has an element for each further request that may be in flight, other than
+	// the urgent ones.
+	room chan struct{}
+	// answers counts the requests that got one.
+	answers atomic.Int64
 
 	mu      sync.Mutex
 	conns   map[*conn]struct{}
@@ -66,12 +72,8 @@ type dial struct {
 // must call done too.
 func (p *pool) take(ctx context.Context, urgent bool) (*conn, error) {
 	if !urgent {
-		select {
-		case p.ordinary <- struct{}{}:
-		default:
-			if err := p.awaitRoom(ctx); err != nil {
-				return nil, err
-			}
+		if err := p.wait(ctx, p.room); err != nil {
+			return nil, err
 		}
 	}
 	c, w := p.takeIdle(urgent)
@@ -87,19 +89,31 @@ func (p *pool) take(ctx context.Context, urgent bool) (*conn, error) {
 
 func (p *pool) done(urgent bool) {
 	if !urgent {
-		<-p.ordinary
+		p.room <- struct{}{}
 	}
 }
 
-func (p *pool) awaitRoom(ctx context.Context) error {
+// wait receives from c, unless the server is silent for too long.
+func (p *pool) wait(ctx context.Context, c <-chan struct{}) error {
 	select {
-	case p.ordinary <- struct{}{}:
+	case <-c:
 		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(takeLimit):
-		return errNoConnection
+	default:
 	}
+	for range busyLimit / takeLimit {
+		answers := p.answers.Load()
+		select {
+		case <-c:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(takeLimit):
+		}
+		if p.answers.Load() == answers {
+			break
+		}
+	}
+	return errNoConnection
 }
 
 // takeIdle returns an idle connection, or else a place in the queue for one.
@@ -122,13 +136,7 @@ func (p *pool) takeIdle(urgent bool) (*conn, *waiter) {
 }
 
 func (p *pool) await(ctx context.Context, w *waiter) (*conn, error) {
-	err := errNoConnection
-	select {
-	case <-w.ready:
-	case <-ctx.Done():
-		err = ctx.Err()
-	case <-time.After(takeLimit):
-	}
+	err := p.wait(ctx, w.ready)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	i := slices.Index(p.waiters, w)
@@ -148,7 +156,7 @@ func (p *pool) grow() {
 		return
 	}
 	now := time.Now()
-	if len(p.dials) > 0 && now.Before(p.dials[len(p.dials)-1].overdue) {
+	if len(p.dials) > 0 && (p.hasCurrent() || now.Before(p.dials[len(p.dials)-1].overdue)) {
 		return
 	}
 	if len(p.dials) == 2 {
@@ -216,6 +224,7 @@ func (p *pool) wake(err error) {
 
 // put gives back a connection that works.
 func (p *pool) put(c *conn) {
+	p.answers.Add(1)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.offer(c)

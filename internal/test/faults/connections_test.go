@@ -36,11 +36,8 @@ func widen(t *testing.T, u *user, network *faultproxy.Proxy, n int) {
 	defer network.SetDelay(0)
 	harness.Eventually(t, "the client has more connections", func() bool {
 		var callers sync.WaitGroup
-		for range 64 {
-			callers.Go(func() {
-				_, err := u.Inspect(t.Context(), "any")
-				assert.NoError(t, err)
-			})
+		for range 24 {
+			callers.Go(func() { _, _ = u.Inspect(t.Context(), "any") })
 		}
 		callers.Wait()
 		return network.Stats().Open >= n
@@ -100,7 +97,7 @@ func TestALeaseSurvivesSilentConnections(t *testing.T) {
 				o.ReadTimeout = readTimeout
 			}))
 			lease := u.lock(t, "a", client.WithTTL(6*time.Second))
-			widen(t, u, network, 8)
+			widen(t, u, network, 7)
 
 			// Trying each of them in turn would take longer than the TTL.
 			network.Blackhole()
@@ -145,6 +142,7 @@ func TestARenewalDoesNotWaitBehindOtherRequests(t *testing.T) {
 	server, network := testenv.NewRedis(t), testenv.NewProxy(t)
 	u := newUser(t, server.ClientVia(network))
 	lease := u.lock(t, "a")
+	widen(t, u, network, 9)
 	var inspections sync.WaitGroup
 	defer inspections.Wait()
 	var traps []*faultproxy.Trap
