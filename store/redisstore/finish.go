@@ -125,7 +125,7 @@ func (s *session) sequels(ops []*store.Op) (next []*store.Op) {
 		next = append(next, &store.Op{Kind: settle, Name: name})
 	}
 	for shard := range flushedShards {
-		next = append(next, s.admissions(shard)...)
+		go s.exchange(s.life, s.admissions(shard)) // holders must hear of the pause first
 	}
 	return next
 }

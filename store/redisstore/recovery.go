@@ -27,8 +27,12 @@ const (
 	noScript
 )
 
-// probesAtOnce is how many tags a round trip tries, in the search for a node's lowest.
-const probesAtOnce = 32
+const (
+	// probesAtOnce is how many tags a round trip tries, in the search for a node's lowest.
+	probesAtOnce = 8
+	// probeEvery is how often a connection asks whether another has admitted the groups.
+	probeEvery = 50 * time.Millisecond
+)
 
 // greeter admits a server's groups on one new connection. state.lua does the judging.
 type greeter struct {
@@ -60,11 +64,16 @@ func (s *session) greet(ctx context.Context, conn *redis.Conn) error {
 		return err
 	}
 	s.greeted.Store(conn.String(), true)
+	if policy := policyLine.FindString(g.info); policy != "" {
+		s.policy.Store(&policy)
+	}
 	return nil
 }
 
 var infoLines = regexp.MustCompile(
 	`\n(run_id|\w+_mode|uptime_in_seconds|role|master_replid2|maxmemory|maxmemory_policy|evicted_keys|cmdstat_flush\w+):.*`)
+
+var policyLine = regexp.MustCompile(`maxmemory_policy:\S+`)
 
 // readInfo keeps the lines of INFO that state.lua reads: none if it is refused.
 func (g *greeter) readInfo(ctx context.Context) error {
@@ -86,22 +95,33 @@ func (g *greeter) admitAll(ctx context.Context) error {
 	for tag := range all {
 		all[tag] = tag
 	}
-	for some := range slices.Chunk(all, probesAtOnce) {
-		served, err := g.run(ctx, probe, some)
-		switch {
-		case err != nil:
-			return err
-		case len(served) == 0:
-			continue
-		case served[0] == store.Done && g.suspicion != noScript:
-			return nil
-		}
-		g.withSource = false
-		slices.Reverse(all)
-		_, err = g.run(ctx, admit, all)
+	needed, err := g.claim(ctx, all)
+	if err != nil || !needed {
 		return err
 	}
-	return nil
+	g.withSource = false
+	slices.Reverse(all)
+	_, err = g.run(ctx, admit, all)
+	return err
+}
+
+// claim reports whether this connection must admit the server's groups. It waits
+// while another does.
+func (g *greeter) claim(ctx context.Context, rest []int) (needed bool, err error) {
+	for len(rest) > 0 {
+		served, err := g.run(ctx, probe, rest[:probesAtOnce])
+		switch {
+		case err != nil:
+			return false, err
+		case len(served) == 0:
+			rest = rest[probesAtOnce:]
+		case served[0] != store.Busy:
+			return served[0] == store.Held || g.suspicion == noScript, nil
+		default:
+			time.Sleep(probeEvery) // the next probe notices the end of ctx
+		}
+	}
+	return false, nil
 }
 
 // run sends an operation for each of some tags, and returns the statuses of those

@@ -44,6 +44,8 @@ type session struct {
 	firstMark, firstState any // the keys of tag 0, boxed once
 	// greeted has the addresses at which greet has admitted groups.
 	greeted sync.Map
+	// policy is the last server's eviction policy, as INFO gives it.
+	policy atomic.Pointer[string]
 	// life ends at Close.
 	life context.Context
 	end  context.CancelFunc

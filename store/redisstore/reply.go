@@ -188,6 +188,8 @@ func (s *session) explain(op *store.Op) {
 		op.Err = errors.New("the slot of this lock is migrating")
 	case code == "EVICTING":
 		op.Err = fmt.Errorf("the server keeps evicting locks under maxmemory-policy %s: give it more memory, or set noeviction", word)
+	case strings.Contains(text, "OOM command") && s.policy.Load() != nil:
+		op.Err = fmt.Errorf("%w (%s)", op.Err, *s.policy.Load())
 	case scriptLine.MatchString(text):
 		op.Err = &scriptError{op.Err}
 	}

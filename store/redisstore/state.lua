@@ -144,11 +144,17 @@ function S.check()
   S.checked = true
 end
 
--- probe reports whether admit would have anything to do.
+-- probe says whether admit would have anything to do. After a failover every client
+-- asks at once, so one is told HELD and does it, while the others are told BUSY.
 function S.probe(_, _, info)
   local server = describe(info)
   local same = not server or (server.name == S.server and server.policy == S.policy)
-  return record and issued and same and 0 or {BUSY}
+  if record and issued and same then return 0 end
+  local claimed = -(tonumber(call('ZSCORE', stateKey, 'admitting')) or 0)
+  if math.abs(now - claimed) < REVISIT then return {BUSY} end
+  call('ZREM', stateKey, 'admitting') -- so that a full server allows what follows
+  call('ZADD', stateKey, format('%d', -now), 'admitting')
+  return {HELD}
 end
 
 -- admit readies the group for a new connection, which has read info and has a
@@ -163,6 +169,7 @@ function S.admit(_, suspicion, info)
     compare(server)
   end
   S.alone = 0
+  if slotted then call('ZREM', stateKey, 'admitting') end
   S.save()
   flagMark()
   S.checked = true

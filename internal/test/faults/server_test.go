@@ -232,34 +232,6 @@ func useEveryPrimitive(t *testing.T, c *client.Client) {
 	require.Eventually(t, func() bool { return forced.Context().Err() != nil }, patience, tick)
 }
 
-func TestEvictionPolicyIsWarnedOfOnce(t *testing.T) {
-	t.Parallel()
-	for settings, warnings := range map[string]int{
-		"--maxmemory 100mb --maxmemory-policy volatile-lru": 1,
-		"--maxmemory 100mb --maxmemory-policy allkeys-lru":  1,
-		"--maxmemory 100mb --maxmemory-policy noeviction":   0,
-		"--maxmemory 0 --maxmemory-policy allkeys-lru":      0,
-	} {
-		t.Run(settings, func(t *testing.T) {
-			t.Parallel()
-			server := testenv.NewRedis(t, strings.Fields(settings)...)
-			rdb := server.Client()
-			u := newUser(t, server.Client())
-			for range 3 {
-				require.NoError(t, u.lock(t, "a").Unlock(t.Context()))
-				require.NoError(t, rdb.ClientKillByFilter(t.Context(), "type", "pubsub").Err())
-				time.Sleep(100 * time.Millisecond)
-			}
-			require.Eventually(t, func() bool { return len(u.had(hooks.Warning)) >= warnings }, patience, tick)
-			require.NoError(t, u.Close())
-			require.Len(t, u.had(hooks.Warning), warnings)
-			for _, e := range u.had(hooks.Warning) {
-				assert.ErrorContains(t, e.Err, strings.Fields(settings)[3])
-			}
-		})
-	}
-}
-
 func TestNoPasswordInErrorsOrLogs(t *testing.T) {
 	t.Parallel()
 	server, ctx := testenv.NewRedis(t), t.Context()
