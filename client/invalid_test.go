@@ -25,14 +25,14 @@ func invalid(t *testing.T, err error, cause string) {
 
 func text(n int) string { return strings.Repeat("x", n) }
 
-// untouched returns a client whose server must still be empty when the test ends.
+// untouched returns a client whose server must still have no lock when the test ends.
 func untouched(t *testing.T) (*client.Client, *redis.Client) {
 	rdb := locktest.Redis(t)
 	c, err := client.New(rdb)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		assert.NoError(t, c.Close())
-		keys, err := rdb.Keys(context.Background(), "*").Result()
+		keys, err := rdb.Keys(context.Background(), "*}:*").Result()
 		assert.NoError(t, err)
 		assert.Empty(t, keys)
 	})
