@@ -21,7 +21,7 @@ import (
 )
 
 // began is the instant at which a world begins.
-const began = history.Instant(time.Second)
+const began history.Instant = time.Second
 
 // A world is one server and its clients. It must be made and used in one bubble.
 type world struct {
@@ -97,7 +97,7 @@ func (w *world) everyone() []*process {
 // close ends what the world started. The bubble then fails if any goroutine is left.
 func (w *world) close() {
 	for _, p := range w.everyone() {
-		_ = p.Client.Close()
+		_ = p.Close()
 		p.hangUp()
 	}
 	time.Sleep(time.Minute)
@@ -110,7 +110,7 @@ func (p *process) kill(how weather) {
 	p.killed.Store(true)
 	close(p.stopped)
 	p.set(how)
-	go p.Client.Close()
+	go p.Close()
 }
 
 func (p *process) gone() bool {
