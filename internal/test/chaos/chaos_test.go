@@ -89,7 +89,11 @@ func TestChaos(t *testing.T) {
 	r.began = now()
 	// A server that has just started may pause.
 	r.history.Disturbances = []history.Disturbance{{From: r.began, To: r.began + recovery, Process: history.Everyone, Effect: history.Delayed}}
-	var injectors sync.WaitGroup
+	watching, stopWatching := context.WithCancel(ctx)
+	var watchers, injectors sync.WaitGroup
+	for _, node := range r.servers.nodes {
+		watchers.Go(func() { r.watchForSlowness(watching, node) })
+	}
 	injectors.Go(func() { r.inject(1, mildFaults, false, true, 100*time.Millisecond) })
 	injectors.Go(func() { r.inject(2, processFaults, true, true, 200*time.Millisecond) })
 	injectors.Go(func() { r.inject(3, r.servers.faults, true, false, time.Second) })
@@ -99,6 +103,8 @@ func TestChaos(t *testing.T) {
 		r.windDown()
 	}
 	r.killAll()
+	stopWatching()
+	watchers.Wait()
 
 	for _, path := range r.journals {
 		require.NoError(t, readJournal(&r.history, path))
@@ -128,6 +134,20 @@ func (r *run) killAll() {
 	for _, c := range r.children {
 		if c != nil {
 			c.Kill()
+		}
+	}
+}
+
+// watchForSlowness records when a server did not answer, as on a busy machine.
+func (r *run) watchForSlowness(ctx context.Context, node *redis.Client) {
+	for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+		asked := now()
+		_ = node.Ping(ctx) // it may be down
+		if answered := now(); answered-asked > timeToStop/2 {
+			r.mu.Lock()
+			r.history.Disturbances = append(r.history.Disturbances,
+				history.Disturbance{From: asked, To: answered, Process: history.Everyone, Effect: history.Delayed})
+			r.mu.Unlock()
 		}
 	}
 }
