@@ -160,7 +160,7 @@ func TestTheExampleOnARealPrometheus(t *testing.T) {
 		s.await(t, `rate(baton_acquires_total{baton_lock_group="sku", baton_outcome="acquired"}[5s]) > 0`)
 		hottest := s.await(t, "topk(1, sum by (baton_lock_name) (baton_hot_waiters))")[0]
 		assert.EqualValues(t, stuckSKU, hottest.Metric["baton_lock_name"])
-		assert.EqualValues(t, stuckBuyers, hottest.Value, "the sum of both clients")
+		assert.InDelta(t, stuckBuyers, float64(hottest.Value), 0, "the sum of both clients")
 	})
 	t.Run("the shop's other faults alert", func(t *testing.T) {
 		for _, alert := range []string{"BatonDeadlock", "BatonLeaseLost", "BatonServerLostData"} {

@@ -170,9 +170,9 @@ func TestALeaseThatEndsWithoutUnlockIsLostOnce(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEachServer(t, func(t *testing.T, rdb *redis.Client) {
+			inFakeTime(t, func(t *testing.T, mem *locktest.Memory) {
 				var j journal
-				c := newClient(t, rdb, j.Option())
+				c := mem.Client(j.Option())
 				lease := lock(t, c, "a", test.opts...)
 				if test.strike != nil {
 					require.NoError(t, test.strike(t.Context(), c))
@@ -194,7 +194,8 @@ func TestALeaseThatEndsWithoutUnlockIsLostOnce(t *testing.T) {
 func TestAFlushIsOneRecoveryAndCostsNoLease(t *testing.T) {
 	t.Parallel()
 	var j journal
-	m, s, rdb := newMeters(), newSpans(), locktest.Redis(t)
+	m, s, rdb := newMeters(), newSpans(), testenv.NewRedis(t).Client()
+	require.NoError(t, receive(t, pass(t.Context(), newClient(t, rdb), "past the first pause")))
 	c := newClient(t, rdb, j.Option(), m.option(), s.option())
 	lease := lock(t, c, "a")
 	require.NoError(t, rdb.FlushAll(t.Context()).Err())
@@ -216,17 +217,18 @@ func TestAFlushIsOneRecoveryAndCostsNoLease(t *testing.T) {
 }
 
 func TestAForgottenUnlockIsOneWarningWithItsPlace(t *testing.T) {
-	t.Parallel()
-	var j journal
-	c := locktest.New(t, j.Option(), client.WithTTL(shortTTL))
-	_, _, line, _ := runtime.Caller(0)
-	_, err := c.Lock(t.Context(), "a", client.WithWarnAfter(200*time.Millisecond))
-	require.NoError(t, err)
-	j.await(t, hooks.Renew, 3)
-	held := slices.DeleteFunc(j.Events(hooks.Warning), func(e hooks.Event) bool { return e.Held == 0 })
-	require.Len(t, held, 1)
-	assert.Equal(t, []string{"a", fmt.Sprint("events/event_test.go:", line+1)}, []string{held[0].Name, held[0].Place})
-	assert.GreaterOrEqual(t, held[0].Held, 200*time.Millisecond)
+	inFakeTime(t, func(t *testing.T, mem *locktest.Memory) {
+		var j journal
+		c := mem.Client(j.Option(), client.WithTTL(shortTTL))
+		_, _, line, _ := runtime.Caller(0)
+		_, err := c.Lock(t.Context(), "a", client.WithWarnAfter(200*time.Millisecond))
+		require.NoError(t, err)
+		j.await(t, hooks.Renew, 3)
+		held := slices.DeleteFunc(j.Events(hooks.Warning), func(e hooks.Event) bool { return e.Held == 0 })
+		require.Len(t, held, 1)
+		assert.Equal(t, []string{"a", fmt.Sprint("events/event_test.go:", line+1)}, []string{held[0].Name, held[0].Place})
+		assert.GreaterOrEqual(t, held[0].Held, 200*time.Millisecond)
+	})
 }
 
 func TestALossThatUnlockDiscoversIsNotARelease(t *testing.T) {

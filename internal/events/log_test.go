@@ -83,14 +83,15 @@ func TestNothingIsLoggedWithoutALogger(t *testing.T) {
 }
 
 func TestAStuckLoggerHarmsNoLock(t *testing.T) {
-	t.Parallel()
-	var j journal
-	unread, w := io.Pipe()
-	c := locktest.New(t, j.Option(), client.WithLogger(slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: slog.LevelDebug}))))
-	defer unread.Close()
-	lease := lock(t, c, "a", client.WithTTL(shortTTL))
-	j.await(t, hooks.Renew, 4)
-	unlock(t, lease)
+	inFakeTime(t, func(t *testing.T, mem *locktest.Memory) {
+		var j journal
+		unread, w := io.Pipe()
+		c := mem.Client(j.Option(), client.WithLogger(slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: slog.LevelDebug}))))
+		defer unread.Close()
+		lease := lock(t, c, "a", client.WithTTL(shortTTL))
+		j.await(t, hooks.Renew, 4)
+		unlock(t, lease)
+	})
 }
 
 func TestNoSecretReachesALogOrASpan(t *testing.T) {

@@ -73,10 +73,10 @@ func TestABadHookHarmsNoLockAndNoOtherSet(t *testing.T) {
 		"goexit": func(<-chan struct{}) { runtime.Goexit() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEachServer(t, func(t *testing.T, rdb *redis.Client) {
+			inFakeTime(t, func(t *testing.T, mem *locktest.Memory) {
 				var bad, good journal
 				stuck, free := gate(t)
-				c := newClient(t, rdb, client.WithTTL(shortTTL), good.Option(), harness.OnEvery(func(ctx context.Context, e hooks.Event) {
+				c := mem.Client(client.WithTTL(shortTTL), good.Option(), harness.OnEvery(func(ctx context.Context, e hooks.Event) {
 					bad.Record(ctx, e)
 					misbehave(stuck)
 				}))
@@ -111,13 +111,13 @@ func TestAPanicIsAWarningWithItsStack(t *testing.T) {
 }
 
 func TestAHookMayCallTheClient(t *testing.T) {
-	onEachServer(t, func(t *testing.T, rdb *redis.Client) {
+	inFakeTime(t, func(t *testing.T, mem *locktest.Memory) {
 		var c *client.Client
 		var j journal
 		var mu sync.Mutex
 		var lease *client.Lease
 		results := make(chan error, 3)
-		c = newClient(t, rdb, j.Option(), client.WithHooks(hooks.Hooks{
+		c = mem.Client(j.Option(), client.WithHooks(hooks.Hooks{
 			OnSuccess: func(ctx context.Context, e hooks.Event) {
 				if e.Label == "first" {
 					results <- <-pass(ctx, c, "other")
@@ -159,18 +159,19 @@ func TestAHookMayCloseTheClient(t *testing.T) {
 }
 
 func TestCloseWaitsForSlowHooksButNotForStuckOnes(t *testing.T) {
-	t.Parallel()
-	var slow journal
-	stuck, _ := gate(t)
-	c := locktest.New(t,
-		harness.OnEvery(func(context.Context, hooks.Event) { <-stuck }),
-		harness.OnEvery(func(ctx context.Context, e hooks.Event) {
-			time.Sleep(50 * time.Millisecond)
-			slow.Record(ctx, e)
-		}))
-	lock(t, c, "a")
-	require.NoError(t, c.Close())
-	assert.Equal(t, []hooks.Kind{hooks.Success, hooks.Lost}, kindsOf(slow.Events()))
+	inFakeTime(t, func(t *testing.T, mem *locktest.Memory) {
+		var slow journal
+		stuck, _ := gate(t)
+		c := locktest.New(t,
+			harness.OnEvery(func(context.Context, hooks.Event) { <-stuck }),
+			harness.OnEvery(func(ctx context.Context, e hooks.Event) {
+				time.Sleep(50 * time.Millisecond)
+				slow.Record(ctx, e)
+			}))
+		lock(t, c, "a")
+		require.NoError(t, c.Close())
+		assert.Equal(t, []hooks.Kind{hooks.Success, hooks.Lost}, kindsOf(slow.Events()))
+	})
 }
 
 // flood makes n Failure events, which need no server.

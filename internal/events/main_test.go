@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -22,7 +23,8 @@ import (
 const (
 	patience = harness.Patience
 	poll     = 2 * time.Millisecond
-	// shortTTL makes renewals and limits quick, and still survives a busy machine.
+	// shortTTL makes renewals and limits quick. A busy machine can cost such a
+	// lease, so a test that needs it renewed runs in fake time.
 	shortTTL = 900 * time.Millisecond
 )
 
@@ -74,6 +76,12 @@ func onEachServer(t *testing.T, test func(*testing.T, *redis.Client)) {
 		t.Parallel()
 		test(t, realRedis(t))
 	})
+}
+
+// inFakeTime runs a test that depends on timers, on a store in memory.
+func inFakeTime(t *testing.T, test func(*testing.T, *locktest.Memory)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) { test(t, locktest.NewMemory(t)) })
 }
 
 func newClient(t testing.TB, rdb *redis.Client, opts ...client.Option) *client.Client {

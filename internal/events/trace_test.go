@@ -261,15 +261,16 @@ func (p stuckExport) OnEnd(span sdktrace.ReadOnlySpan) {
 }
 
 func TestAStuckExporterDelaysNoRenewalAndNoLoss(t *testing.T) {
-	t.Parallel()
-	stuck, _ := gate(t)
-	s := newSpans(sdktrace.WithSpanProcessor(stuckExport{tracetest.NewSpanRecorder(), stuck}))
-	c := newClient(t, realRedis(t), s.option())
-	kept := lock(t, c, "kept", client.WithTTL(shortTTL))
-	for _, name := range []string{"a", "b"} {
-		receive(t, lock(t, c, name, client.WithMaxHold(200*time.Millisecond)).Context().Done())
-	}
-	beyond := kept.Expiry().Add(shortTTL)
-	require.Eventually(t, func() bool { return kept.Expiry().After(beyond) }, patience, poll)
-	unlock(t, kept)
+	inFakeTime(t, func(t *testing.T, mem *locktest.Memory) {
+		stuck, _ := gate(t)
+		s := newSpans(sdktrace.WithSpanProcessor(stuckExport{tracetest.NewSpanRecorder(), stuck}))
+		c := mem.Client(s.option())
+		kept := lock(t, c, "kept", client.WithTTL(shortTTL))
+		for _, name := range []string{"a", "b"} {
+			receive(t, lock(t, c, name, client.WithMaxHold(200*time.Millisecond)).Context().Done())
+		}
+		beyond := kept.Expiry().Add(shortTTL)
+		require.Eventually(t, func() bool { return kept.Expiry().After(beyond) }, patience, poll)
+		unlock(t, kept)
+	})
 }
