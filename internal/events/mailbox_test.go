@@ -162,7 +162,7 @@ func TestCloseWaitsForSlowHooksButNotForStuckOnes(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, mem *locktest.Memory) {
 		var slow journal
 		stuck, _ := gate(t)
-		c := locktest.New(t,
+		c := mem.Client(
 			harness.OnEvery(func(context.Context, hooks.Event) { <-stuck }),
 			harness.OnEvery(func(ctx context.Context, e hooks.Event) {
 				time.Sleep(50 * time.Millisecond)
