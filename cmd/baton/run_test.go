@@ -189,6 +189,8 @@ func TestForcedReleaseKillsTheGroup(t *testing.T) {
 	p := s.script("trap '' TERM; " + idle)
 	assertGone := p.witness()
 	p.says("ready")
+	// A holder that has yet to subscribe, or is asking the server just then, gets no reason.
+	s.awaitInfo("job", "the holder has settled", func(lock client.LockInfo) bool { return lock.Holders[0].Place != "" })
 	s.baton("unlock", "job", "--force", "--reason", "stuck\x1b[2J").exits(0)
 	assert.NotContains(t, p.fails(exitLost, "stuck"), "\x1b")
 	assertGone()
