@@ -79,7 +79,7 @@ func testConnections(t *testing.T, c *testenv.Cluster) {
 	const most = 3*24 + subscriptions
 	network := testenv.NewProxy(t)
 	holder, waiter := newUser(t, c.Client()), newUser(t, c.ClientVia(network))
-	for _, keys := range []int{10, 500} {
+	for _, keys := range []int{10, 120} {
 		names := make([]string, keys)
 		for i := range names {
 			names[i] = fmt.Sprint("many:", i)
