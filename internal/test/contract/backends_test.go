@@ -101,13 +101,19 @@ type server struct {
 	// nodes are the Redis servers that hold data or subscriptions.
 	nodes   []*redis.Client
 	process io.Closer
+	// spare has the prefixes that tests are done with.
+	spare chan string
+}
+
+func newServer(process io.Closer, a address, conn connection, nodes ...*redis.Client) *server {
+	return &server{a, conn, nodes, process, make(chan string, 10_000)}
 }
 
 func (s *server) Close() error { return errors.Join(s.connection.Close(), s.process.Close()) }
 
 func share(process io.Closer, a address, nodes ...*redis.Client) (*server, error) {
 	conn, err := a.connect(nil)
-	return &server{a, conn, nodes, process}, err
+	return newServer(process, a, conn, nodes...), err
 }
 
 type closer func()
@@ -181,6 +187,6 @@ func startMySQL() (*server, error) {
 func private(t *testing.T) (*backend, *testenv.Redis) {
 	r := testenv.NewRedis(t)
 	rdb := r.Client()
-	s := &server{address{Addrs: []string{r.Addr()}}, connection{redisstore.New(rdb), rdb, rdb}, []*redis.Client{rdb}, r}
+	s := newServer(r, address{Addrs: []string{r.Addr()}}, connection{redisstore.New(rdb), rdb, rdb}, rdb)
 	return &backend{name: "redis", server: func(testing.TB) *server { return s }}, r
 }

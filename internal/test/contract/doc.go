@@ -8,7 +8,7 @@
 //
 //	go test ./internal/test/contract -full
 //
-// Tests share one server for each back end, under prefixes of their own. Each
+// Tests share one server for each back end, each under a prefix that no other is using. Each
 // must leave no lock, key or subscription behind, and the suite no goroutine.
 // Tests that measure time or count goroutines, or that are heavy, do not call
 // t.Parallel, and so have the process to themselves.

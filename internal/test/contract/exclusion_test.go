@@ -178,6 +178,7 @@ func TestFencesRiseAcrossExpiry(t *testing.T) {
 
 func TestFencesRiseWhenTheMarkIsLostOrTheClockStepsBack(t *testing.T) {
 	sample.on(mini, single, cluster).run(t, func(t *testing.T, w *world) {
+		w.spoiled = true
 		n, ctx := w.node(), w.context()
 		first := n.hold(w.own)
 		w.unlock(first)

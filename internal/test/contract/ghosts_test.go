@@ -23,7 +23,7 @@ func (w *world) request(ops ...string) faultproxy.Match {
 		matches = append(matches, faultproxy.Contains("evalsha", "\r\n"+op+"\r\n"))
 	}
 	if w.backend == sqlDB {
-		matches = []faultproxy.Match{faultproxy.Contains("INTO baton_locks"), faultproxy.Contains("UPDATE baton_locks")}
+		matches = []faultproxy.Match{faultproxy.Contains("INTO baton_locks"), faultproxy.Contains("UPDATE ", "baton_locks", " SET ")}
 	}
 	return func(request []byte) bool {
 		return count(matches, func(m faultproxy.Match) bool { return m(request) }) > 0
@@ -274,7 +274,7 @@ func TestAGrantThatArrivesAfterItsExpiryIsNotUsed(t *testing.T) {
 	sample.run(t, func(_ *testing.T, w *world) {
 		a, n := w.node(), w.faulty()
 		holder := a.hold(w.rival)
-		late := n.queue(w.own)
+		late := n.queue(w.own, short)
 		n.subscribed()
 		n.proxy.Stall()
 		w.unlock(holder)

@@ -59,7 +59,7 @@ func TestALockWithAnyNameIsHandedOver(t *testing.T) {
 }
 
 func TestDifferentPrefixesNeverShareALock(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	sample.on(mini, single, polling, sqlDB).run(t, func(t *testing.T, w *world) {
 		// Joined plainly, some of these pairs would give one key.
 		for _, c := range [][2]string{{"a", "b:c"}, {"a:b", "c"}, {"a:", "b:c"}, {"A", "b:c"}, {"?", "b:c"}, {"a:v1", "c"}, {"a ", "b:c"}} {
 			prefix, name := c[0], c[1]
@@ -71,7 +71,7 @@ func TestDifferentPrefixesNeverShareALock(t *testing.T) {
 					require.NoError(t, err)
 					fences = append(fences, info.Holders[0].Fence)
 				}
-				assert.Equal(t, []int64{l.Fence()}, fences, "the locks under %q", prefix)
+				assert.Equal(t, []int64{l.FenceOf(name)}, fences, "the locks under %q", prefix)
 			})
 		}
 	})

@@ -180,7 +180,11 @@ func TestNoTurnStartsOnceARivalMayHaveEntered(t *testing.T) {
 		next, last := w.node().queue(w.rival), w.node().queue(w.rival)
 		w.unlock(holder)
 		first := calls[0].lease()
-		require.NoError(t, w.operator().ForceRelease(w.context(), key, "test"))
+		n.gate.Lock() // or it might learn of the release before the rival enters
+		err := w.operator().ForceRelease(w.context(), key, "test")
+		w.eventually("the rival enters", next.returned)
+		n.gate.Unlock()
+		require.NoError(t, err)
 		rival := next.lease()
 
 		assert.ErrorIs(t, first.Do(w.context(), func(context.Context) error { return nil }), client.ErrLost)

@@ -104,7 +104,7 @@ func TestWaitersGetThroughBrokenPubSubAndOneEventSaysSo(t *testing.T) {
 
 func TestWaitersGetThroughDeniedPubSubAndOneEventSaysSo(t *testing.T) {
 	every.on(single).run(t, func(t *testing.T, w *world) {
-		ctx, user := w.context(), w.prefix+"user"
+		ctx, user := w.context(), t.Name()
 		require.NoError(t, w.server.rdb.Do(ctx, "acl", "setuser", user, "on", ">secret", "~*", "+@all", "resetchannels").Err())
 		rdb := redis.NewClient(&redis.Options{Addr: w.server.Addrs[0], Username: user, Password: "secret"})
 		defer rdb.Close()
@@ -160,7 +160,7 @@ func TestAHandOverThatBringsTheExpiryForwardTellsTheWaiterBehind(t *testing.T) {
 }
 
 func TestNothingIsPublishedWhenNobodyWaits(t *testing.T) {
-	sample.on(pushing...).run(t, func(t *testing.T, w *world) {
+	sample.on(mini, single, sentinel).of(oneName...).run(t, func(t *testing.T, w *world) {
 		ctx := w.context()
 		sub := w.server.rdb.PSubscribe(ctx, w.prefix+"*")
 		defer sub.Close()

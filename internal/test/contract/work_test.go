@@ -164,7 +164,7 @@ func TestCloseReturnsOnAStalledConnection(t *testing.T) {
 	sample.run(t, func(t *testing.T, w *world) {
 		w.node().hold(w.rival)
 		n := w.faulty()
-		c := n.queue(w.own)
+		c := n.queue(w.own, short) // the server cannot tell that it has gone
 		n.proxy.Stall()
 		began := time.Now()
 		require.NoError(t, n.Close())

@@ -51,6 +51,8 @@ type world struct {
 	backend *backend
 	server  *server
 	prefix  string
+	// spoiled says that the test has changed the keys that its prefix keeps for good.
+	spoiled bool
 	// operator is a client that takes no part, to inspect with.
 	operator func() *client.Client
 
@@ -62,7 +64,8 @@ type world struct {
 
 func newWorld(t *testing.T, b *backend, p *primitive) *world {
 	admit(t)
-	w := &world{primitive: p, t: t, backend: b, server: b.server(t), prefix: fmt.Sprintf("t%d.", prefixes.Add(1))}
+	w := &world{primitive: p, t: t, backend: b, server: b.server(t)}
+	w.prefix = w.server.takePrefix()
 	w.operator = sync.OnceValue(func() *client.Client {
 		c, err := client.NewWithStore(w.server.Store, client.WithPrefix(w.prefix), client.WithPolling())
 		require.NoError(t, err)
@@ -94,14 +97,19 @@ func (w *world) end() {
 		return
 	}
 	w.eventually("nothing is left", func() bool { return len(w.leftovers()) == 0 }, func() any { return w.leftovers() })
-	// Each key slows down miniredis, and the other tests' search for leftovers.
-	ctx := context.Background()
-	for _, rdb := range w.server.nodes {
-		pipe := rdb.Pipeline()
-		for _, key := range rdb.Keys(ctx, w.prefix+"*").Val() {
-			pipe.Del(ctx, key)
-		}
-		_, _ = pipe.Exec(ctx) // a replica refuses, and follows its primary
+	if !w.spoiled {
+		w.server.spare <- w.prefix
+	}
+}
+
+// takePrefix returns a prefix that no running test has. One that an earlier test left
+// clean is used again, since a new one costs a cluster two keys for each slot.
+func (s *server) takePrefix() string {
+	select {
+	case prefix := <-s.spare:
+		return prefix
+	default:
+		return fmt.Sprintf("t%d.", prefixes.Add(1))
 	}
 }
 
