@@ -74,6 +74,10 @@ type party struct {
 	// trouble is the server's error, until it answers again. The watchdog reads it.
 	trouble atomic.Pointer[error]
 
+	// serial is that of its last ticket, if it is joint, and spareSerials how many follow.
+	serial       int64
+	spareSerials uint8
+
 	boarded int32
 	// late counts the grants in a row that arrived too late to use.
 	late uint8

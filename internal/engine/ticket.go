@@ -77,10 +77,31 @@ type ticket struct {
 // may have been detached, so it must not be released as a stray.
 const ownerMark = 'O'
 
+// spareSerials is how many serials a joint party sets aside.
+const spareSerials = 16
+
+// nextSerial numbers a ticket. Tickets of one rank are ordered by it, so those of a joint
+// party must stay together: one that yields would otherwise fall behind another cohort's
+// on that name alone, and the two would wait for each other.
+func (p *party) nextSerial() int64 {
+	e := p.engine
+	if p.cohort == nil {
+		e.serial++
+		return e.serial
+	}
+	if p.spareSerials == 0 {
+		p.serial = e.serial
+		p.spareSerials = spareSerials
+		e.serial += spareSerials
+	}
+	p.spareSerials--
+	p.serial++
+	return p.serial
+}
+
 func (p *party) newTicketID() string {
 	const digits = "0123456789ABCDEFGHIJKLMNOPQRSTUV"
 	e := p.engine
-	e.serial++
 	var id [store.TicketLen]byte
 	copy(id[:], e.config.Client)
 	flags := p.flags
@@ -92,7 +113,7 @@ func (p *party) newTicketID() string {
 	if p.Owner != "" {
 		id[store.ClientLen+1] = ownerMark
 	}
-	for i, n := len(id)-1, e.serial; i > store.ClientLen+1; i, n = i-1, n>>5 {
+	for i, n := len(id)-1, p.nextSerial(); i > store.ClientLen+1; i, n = i-1, n>>5 {
 		id[i] = digits[n&31]
 	}
 	return string(id[:])
