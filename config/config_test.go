@@ -56,7 +56,7 @@ func TestStoreKeys(t *testing.T) {
 	assert.Equal(t, defaultReplicaTimeout, storeConfig(t, "replicas: 1").ReplicaTimeout)
 	for _, text := range []string{"", "# nothing\n", "---\n", "{}", "polling: false\nreplicas: 0\nlog_level: off\nfair_window: 0"} {
 		cfg := storeConfig(t, text)
-		assert.Equal(t, []any{"baton", false, 0, false}, []any{cfg.Prefix, cfg.Polling, cfg.Replicas, cfg.Warnings}, text)
+		assert.Equal(t, []any{"baton", false, 0}, []any{cfg.Prefix, cfg.Polling, cfg.Replicas}, text)
 	}
 }
 

@@ -181,8 +181,6 @@ const (
 	Paused
 	// WrongMode means that the owner's hold has another mode or weight.
 	WrongMode
-	// WrongSize is no longer a reply.
-	WrongSize
 )
 
 // Reply is the server's answer to an [Op].
@@ -234,8 +232,6 @@ type Reply struct {
 	// Cause says in a few words why the last pause began, for a Beat.
 	Cause string
 
-	// Size is no longer set.
-	Size int
 	// Tickets are the live holders and then the waiters in order, for Inspect.
 	Tickets []Ticket
 }

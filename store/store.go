@@ -106,8 +106,6 @@ type Config struct {
 	ReplicaTimeout time.Duration
 	// Polling asks for no notices.
 	Polling bool
-	// Warnings asks for a look at the server's settings; see Listener.Warn.
-	Warnings bool
 	// Backoff paces the session's own retries.
 	Backoff func() backoff.BackOff
 	// Listener receives the session's news.
@@ -130,9 +128,6 @@ type Session interface {
 	// name, because long queues are costly. It keeps the rest back, and sends each
 	// later with its Since.
 	Places() int
-	// Atomic reports whether the ops of one Do, if they are few, all but always run
-	// with nobody else's between them. Only speed rests on it.
-	Atomic() bool
 	// Scan calls yield with batches of the names in use until it returns false.
 	// A name may come twice, or be free by then.
 	Scan(ctx context.Context, yield func(names []string) bool) error
@@ -160,8 +155,6 @@ type Listener interface {
 	// CutOff reports that a shard's server (see [Session.Shard]) may have been replaced
 	// where this client cannot see. The client's holders there lose their leases at once.
 	CutOff(shard string, err error)
-	// Warn reports a server setting that endangers locks.
-	Warn(err error)
 	// Active reports whether the client holds or awaits any lock.
 	Active() bool
 }
@@ -204,6 +197,4 @@ const (
 	// someone's way, and has no Owner or MinHold. A client that has forgotten the
 	// ticket releases it.
 	Revived
-	// Doubt is no longer sent.
-	Doubt
 )

@@ -115,6 +115,21 @@ func TestSendersAreFewAndWhatWaitsForThemIsOneBatch(t *testing.T) {
 	})
 }
 
+func TestAnUrgentItemDoesNotWaitBehindAFlood(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLink(t, takes(time.Second))
+		defer l.finish()
+		l.Add(items("", 0, 100_000))
+		before := len(l.sent())
+		urgent := item{"", -1}
+		l.Add([]item{urgent})
+		time.Sleep(time.Second)
+		next := slices.Concat(l.sent()[before:]...)
+		assert.Contains(t, next, urgent)
+		assert.Less(t, len(next), 50_000, "the flood was over too soon to tell")
+	})
+}
+
 func TestAFloodIsSplitIntoBoundedBatches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLink(t, takes(time.Second))

@@ -23,8 +23,6 @@ type link struct {
 // listener is the Engine as the store sees it.
 type listener Engine
 
-func (l *listener) Warn(err error) { (*Engine)(l).notify(hooks.Warning, err) }
-
 func (l *listener) Active() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -33,9 +33,9 @@ type ticket struct {
 	acquiring  bool  // one of those is the Acquire
 	sent       bool  // so the server may have the ticket
 	shaky      bool  // the server has failed since it last answered
-	// undescribed says that its note is out of date, and lasting that it has seen a heartbeat.
-	undescribed, lasting bool
-	next                 *wakeup // for the next message
+	// undescribed says that its note is out of date.
+	undescribed bool
+	next        *wakeup // for the next message
 	// doubted, unless zero, is when the server may have lost it. No turn starts until
 	// a message sent since has confirmed it.
 	doubted time.Time

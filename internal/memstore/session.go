@@ -80,8 +80,6 @@ func (c *session) Group(name string) int { return c.store.groupNumber(name) }
 
 func (c *session) Places() int { return c.store.opts.Places }
 
-func (c *session) Atomic() bool { return c.store.opts.Groups == 1 }
-
 func (c *session) Scan(_ context.Context, yield func(names []string) bool) error {
 	s := c.store
 	s.mu.Lock()

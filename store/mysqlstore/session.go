@@ -138,7 +138,6 @@ func (s *session) Scan(ctx context.Context, yield func(names []string) bool) err
 func (s *session) Shard(string) string { return "" }
 func (s *session) Group(string) int    { return 0 }
 func (s *session) Places() int         { return places }
-func (s *session) Atomic() bool        { return false }
 func (s *session) Watch(string)        {}
 func (s *session) Unwatch(string)      {}
 

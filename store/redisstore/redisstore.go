@@ -121,8 +121,6 @@ func (s *session) Group(name string) int {
 
 func (s *session) Places() int { return 0 }
 
-func (s *session) Atomic() bool { return !s.slotted() }
-
 func (s *session) Scan(ctx context.Context, yield func([]string) bool) error {
 	if err := s.persist(ctx, func() error { return s.ready(ctx) }); err != nil {
 		return err

@@ -36,7 +36,6 @@ func (p *peer) Notice(n store.Notice) {
 func (p *peer) Link(error)           {}
 func (p *peer) Doubt()               {}
 func (p *peer) CutOff(string, error) {}
-func (p *peer) Warn(error)           {}
 func (p *peer) Active() bool         { return false }
 
 var serial atomic.Int64
