@@ -81,8 +81,8 @@ func TestApplicationSharesAPoolOfOne(t *testing.T) {
 	}))
 }
 
+// It runs alone, since the other tests could stall it for longer than the store allows.
 func TestHolderAndWaitersOutliveLostRows(t *testing.T) {
-	t.Parallel()
 	d := database(t)
 	lease, err := newClient(t, d.Open()).Lock(t.Context(), "a")
 	require.NoError(t, err)

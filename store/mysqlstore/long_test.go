@@ -123,8 +123,8 @@ func TestCrowdThatOnlyPollsKeepsItsOrderAndItsSize(t *testing.T) {
 	}
 }
 
+// It runs alone, since the other tests could stall it for longer than the store allows.
 func TestHolderWritesFromMemoryOnlyIfItIsRight(t *testing.T) {
-	t.Parallel()
 	d, db := migrated(t)
 	own := d.Open()
 	own.SetMaxOpenConns(1)

@@ -187,8 +187,8 @@ func TestLongestTTLDoesNotOverflow(t *testing.T) {
 	require.Positive(t, want(t, s, store.Queued, acquire("a")).Wake)
 }
 
+// It runs alone, since the other tests could stall it for longer than the store allows.
 func TestStatementsPerOperation(t *testing.T) {
-	t.Parallel()
 	_, db := migrated(t)
 	db.SetMaxOpenConns(1)
 	s := unswept(t, db)
