@@ -77,7 +77,8 @@ func start(t *testing.T, opts ...client.Option) (server *testenv.Redis, direct, 
 	t.Parallel()
 	server, proxy = testenv.NewRedis(t), testenv.NewProxy(t)
 	direct, proxied = newNode(t, server.Client()), newNode(t, server.ClientVia(proxy), opts...)
-	require.NoError(t, proxied.must(proxied.Lock(t.Context(), "warm")).Unlock(t.Context()))
+	// A try outlasts the new server's pause with no Wait event for [node.queue] to mistake.
+	require.NoError(t, proxied.must(proxied.TryLock(t.Context(), "warm")).Unlock(t.Context()))
 	return server, direct, proxied, proxy
 }
 
@@ -201,6 +202,8 @@ func TestRefusedSubscriptionDoesNotKeepHoldersAsking(t *testing.T) {
 	require.Eventually(t, func() bool {
 		rdb.ConfigResetStat(t.Context())
 		time.Sleep(time.Second)
-		return rdb.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha") == ""
+		var calls int
+		_, err := fmt.Sscanf(rdb.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha"), "calls=%d", &calls)
+		return err == nil && calls <= 3 // only the heartbeats
 	}, patience, time.Millisecond)
 }
