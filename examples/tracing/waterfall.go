@@ -82,7 +82,9 @@ func (c *chart) bar(span sdktrace.ReadOnlySpan) string {
 func (c *chart) notes(span sdktrace.ReadOnlySpan) string {
 	var notes []string
 	for _, link := range span.Links() {
-		notes = append(notes, "behind "+c.titles[link.SpanContext.TraceID()])
+		if slices.Contains(link.Attributes, attribute.String("baton.link", "queued_behind")) {
+			notes = append(notes, "behind "+c.titles[link.SpanContext.TraceID()])
+		}
 	}
 	attrs := attribute.NewSet(span.Attributes()...)
 	if outcome, ok := attrs.Value("baton.outcome"); ok && outcome.AsString() != "acquired" && outcome.AsString() != "released" {

@@ -277,24 +277,21 @@ func (a *attempt) startOverIfLost(now time.Time) error {
 		return nil
 	}
 	waits := slices.ContainsFunc(a.claims, func(c Claim) bool { return c.waits() })
-	if !waits || !errors.Is(cause, ErrLost) || !a.lostOnlyOwnNames() {
+	reenters := len(a.order) < len(a.claims)
+	if !waits || reenters || !errors.Is(cause, ErrLost) {
 		return cause
 	}
 	a.withdraw(0, now)
+	a.goInOrder()
 	l.mu.Lock()
+	defer l.mu.Unlock()
+	// Under the mutex, so that an outer lease which is lost later sets the cause again.
+	if l.outerLost.Load() {
+		return cause
+	}
 	l.cause = nil
 	l.limited = false
-	l.mu.Unlock()
-	a.goInOrder()
 	return nil
-}
-
-func (a *attempt) lostOnlyOwnNames() bool {
-	l := a.lease
-	if len(a.order) < len(a.claims) || l.outerLost.Load() {
-		return false
-	}
-	return slices.ContainsFunc(l.holds, func(h *hold) bool { return h != nil && h.loss() != nil })
 }
 
 // answer records that h was seated, or else why not.

@@ -86,6 +86,9 @@ func (r *recoverer) Ring(now time.Time) {
 		if g.stale {
 			stale[g] = true
 		}
+		if g.stale && !g.restoreBy.IsZero() {
+			g.restoreBy = later(g.restoreBy, now.Add(restoreLeast)) // this alarm may be late
+		}
 		g.stale = false
 		switch {
 		case g.restoreBy.IsZero():
@@ -124,7 +127,7 @@ func (e *Engine) reportRecovery(now time.Time) {
 		Paused:   r.ends.Sub(r.began),
 		Restored: r.restored,
 		Lost:     r.lost,
-		Err:      fmt.Errorf("the server may have lost data: %s", r.cause),
+		Err:      fmt.Errorf("grants were paused because %s", r.cause),
 	}
 	r.began = time.Time{}
 	r.restored, r.lost = 0, 0

@@ -211,7 +211,7 @@ func TestAFlushIsOneRecoveryAndCostsNoLease(t *testing.T) {
 	assert.Len(t, j.Events(hooks.Recovery, hooks.Lost), 1)
 	assert.Equal(t, []int{1, 0}, []int{recovery.Restored, recovery.Lost})
 	assert.GreaterOrEqual(t, recovery.Paused, 2*time.Second)
-	assert.ErrorContains(t, recovery.Err, "may have lost data")
+	assert.ErrorContains(t, recovery.Err, "grants were paused because the server")
 	assert.Equal(t, map[string]int64{"restored": 1, "lost": 0}, m.values(t, "baton.recovery.leases"))
 	assert.Contains(t, attributesOf(s.named("baton.wait")[1].Attributes()), "baton.recovery.paused")
 }
