@@ -52,14 +52,14 @@ func TestTheLargestSizeIsCountedExactly(t *testing.T) {
 	assert.NoError(t, err)
 }
 
-func TestANestedCallReentersOnlyThePermitsItHas(t *testing.T) {
+func TestANestedCallTakesPermitsOfItsOwn(t *testing.T) {
 	sem := semaphore.New(locktest.New(t, client.WithReentry(5)), "gpu", 4)
 	outer, err := sem.Acquire(t.Context(), 2)
 	require.NoError(t, err)
 	_, err = sem.Acquire(outer.Context(), 3)
-	assert.ErrorIs(t, err, client.ErrReentry)
+	assert.ErrorIs(t, err, client.ErrDeadlock)
 	_, err = sem.Acquire(outer.Context(), 2)
 	require.NoError(t, err)
 	_, err = sem.TryAcquire(t.Context(), 2)
-	assert.NoError(t, err, "the nested call took permits of its own")
+	assert.ErrorIs(t, err, client.ErrBusy)
 }

@@ -126,6 +126,7 @@ func (h *hold) unseat() {
 	h.state = waiting
 	h.ticket = nil
 	h.lease.attempt.unanswered++
+	h.lease.attempt.noteWait(blocker{ahead: 1})
 	p.line.waiting++
 	p.line.seated--
 	p.waiting = slices.Insert(p.waiting, 0, h)

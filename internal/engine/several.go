@@ -153,8 +153,9 @@ func (a *attempt) withdrawing() bool {
 // losePatience has a joint call start again in order, with the rank that it has.
 func (a *attempt) losePatience(now time.Time) {
 	lacking := a.firstLacking()
-	if lacking == a.asked-1 || !a.queued {
-		// It is in order as it stands, or does not know yet where it stands.
+	holdsAny := a.unanswered < a.asked
+	if lacking == a.asked-1 || !a.queued && !holdsAny {
+		// It is in order as it stands, or is in nobody's way and has yet to learn its rank.
 		a.patience = now.Add(longPatience)
 		return
 	}

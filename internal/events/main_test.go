@@ -2,7 +2,6 @@ package events_test
 
 import (
 	"context"
-	"errors"
 	"os"
 	"sync/atomic"
 	"testing"
@@ -18,6 +17,7 @@ import (
 	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
+	"github.com/batonlock/baton/store"
 )
 
 const (
@@ -40,14 +40,7 @@ var sharedRedis = harness.Share(func() (*testenv.Redis, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := client.New(server.Client())
-	if err == nil {
-		defer c.Close()
-		err = <-pass(context.Background(), c, "first")
-	}
-	if err != nil {
-		return nil, errors.Join(err, server.Close())
-	}
+	time.Sleep(store.RecoveryPause + time.Second) // the server counts its age in whole seconds
 	return server, nil
 })
 

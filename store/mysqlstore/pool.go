@@ -31,7 +31,8 @@ type pool struct {
 
 	mu      sync.Mutex
 	closed  bool
-	used    bool        // since the last review
+	used    bool        // by the client, since the last review
+	needed  bool        // the client is at work; sweeps alone need no spare
 	reviews *time.Timer // set while the session is entitled to a spare
 	strays  map[*task]struct{}
 }
@@ -44,6 +45,14 @@ func newPool(db *sql.DB, active func() bool) *pool {
 		spare:  make(chan *sql.Conn, 1),
 		strays: map[*task]struct{}{},
 	}
+}
+
+// touch records that the client is at work.
+func (p *pool) touch() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.used = true
+	p.needed = true
 }
 
 // take returns a connection, which the caller must put back. Work that is not
@@ -147,9 +156,8 @@ func (p *pool) release(c *sql.Conn) {
 func (p *pool) keep(c *sql.Conn) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.used = true
 	if p.reviews == nil {
-		if p.closed || !spares.claim(p.db) {
+		if p.closed || !p.needed || !spares.claim(p.db) {
 			return false
 		}
 		p.reviews = time.AfterFunc(reviewEvery, p.review)
@@ -169,6 +177,7 @@ func (p *pool) review() {
 	p.mu.Lock()
 	needed = needed || p.used
 	p.used = false
+	p.needed = needed
 	if needed && p.reviews != nil && p.full() && spares.fit(p.db) {
 		// The application would get the connection, and not give it back.
 		p.reviews.Reset(reviewEvery)
@@ -188,13 +197,9 @@ func (p *pool) review() {
 
 func (p *pool) refill(ctx context.Context) {
 	c, err := p.connect(ctx)
-	if err != nil {
-		return
+	if err == nil {
+		p.put(c, nil)
 	}
-	p.put(c, nil)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.used = false
 }
 
 // resign ends the session's claim to a spare, and reports whether it had one idle.

@@ -45,6 +45,7 @@ func newSession(db *sql.DB, cfg store.Config) *session {
 
 func (s *session) Do(ctx context.Context, ops []*store.Op) {
 	defer s.sweeper.start()
+	s.pool.touch()
 	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, errTooSlow)
 	defer cancel()
 	urgent, ordinary := s.sortOut(ctx, ops)

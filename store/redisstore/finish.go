@@ -27,11 +27,15 @@ func (s *session) Do(ctx context.Context, ops []*store.Op) {
 	for _, op := range ops {
 		if op.Err != nil {
 			s.explain(op)
+		} else if op.Pause > 0 {
+			s.evictions.review(s.Group(op.Name), op)
 		}
 	}
 }
 
-func needsMore(op *store.Op) bool { return op.Err != nil || op.Far || op.Tickets != nil }
+func needsMore(op *store.Op) bool {
+	return op.Err != nil || op.Far || op.Tickets != nil || op.Pause > 0
+}
 
 // finish sends unfinished operations again, with their cursors, until they are done.
 // To keep a name's operations in order, it repeats those that came after.

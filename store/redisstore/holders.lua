@@ -265,6 +265,7 @@ function H.evict(_, op, _, reason)
     end
     any = true
   end
+  if isStandIn(head) and cursor == '' then H.expire() end -- so that the key ends with the stand-ins
   return DONE
 end
 

@@ -39,9 +39,6 @@ end
 -- acquire adds a ticket. It returns a status, and for AGAIN a cursor.
 local function acquire(kind, op, ms, request)
   local stopped = not calm and paused()
-  if stopped and group().evictions >= MAX_EVICTIONS and group().cause == EVICTED then
-    error('EVICTING ' .. group().policy, 0)
-  end
   local m, weight, of, owner, since = match(request, '^(.) (%d+) (%d+) (%S+) (%d+)')
   if owner ~= '-' and not stopped then
     local status = rare().join(nil, op, ms, request)

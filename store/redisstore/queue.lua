@@ -66,7 +66,7 @@ end
 -- link adds a waiter ahead of the waiter next, or last if that is NONE. body is
 -- the ticket from its expiry to its TTL.
 local function link(id, next, body, request)
-  if byte(request) == PERMITS_BYTE then
+  if byte(request, 1) == PERMITS_BYTE then
     local of = tonumber(match(request, '^. %d+ (%d+)'))
     if permits == 0 or of == size then
       size, permits = of, permits + 1
@@ -134,7 +134,7 @@ local function hold(r, expiry, number)
   local id = first
   r = set(id, r, EXPIRY_AT, NUMBER_END, format('%013d', expiry) .. number)
   local m, weight, _, owner = shape(r)
-  if owner or #mix > 1 or byte(r, REQUEST_AT) ~= byte(m) or (used > 0 and mode ~= m) then
+  if owner or #mix > 1 or byte(r, REQUEST_AT) ~= byte(m, 1) or (used > 0 and mode ~= m) then
     tally().add(id, r)
   else
     mode, used = m, used + weight

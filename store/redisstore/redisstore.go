@@ -45,7 +45,8 @@ type session struct {
 	// greeted has the addresses at which greet has admitted groups.
 	greeted sync.Map
 	// policy is the last server's eviction policy, as INFO gives it.
-	policy atomic.Pointer[string]
+	policy    atomic.Pointer[string]
+	evictions evictions
 	// life ends at Close.
 	life context.Context
 	end  context.CancelFunc
@@ -65,6 +66,7 @@ func (s *Store) Open(cfg store.Config) (store.Session, error) {
 	se.firstState = se.state(0)
 	se.life, se.end = context.WithCancel(context.Background())
 	se.slots.Store(d.cluster != nil && !d.mayUseSentinel())
+	se.evictions.groups = map[int]evictionRun{}
 	se.initRoutes()
 	if d.mayUseSentinel() {
 		se.sentinels = newSentinelWatch(se)

@@ -186,8 +186,6 @@ func (s *session) explain(op *store.Op) {
 		op.Final = true
 	case code == "MIGRATING":
 		op.Err = errors.New("the slot of this lock is migrating")
-	case code == "EVICTING":
-		op.Err = fmt.Errorf("the server keeps evicting locks under maxmemory-policy %s: give it more memory, or set noeviction", word)
 	case strings.Contains(text, "OOM command") && s.policy.Load() != nil:
 		op.Err = fmt.Errorf("%w (%s)", op.Err, *s.policy.Load())
 	case scriptLine.MatchString(text):

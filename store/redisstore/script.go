@@ -51,9 +51,7 @@ var constants = map[string]any{
 	"LOOK_EVERY":         time.Second,             // between two beats' calls of INFO
 	"CLIENT_MEMORY":      10 * time.Minute,        // how long a client's last beat is kept
 	"YOUNG":              3 * time.Second,         // the uptime under which holders may have yet to come back
-	"EVICTION_MEMORY":    10 * time.Second,        // evictions this soon after a pause count as in a row
 	"CLOCK_SLACK":        2 * time.Millisecond,    // by which a key's expiry and TIME may differ
-	"MAX_EVICTIONS":      3,                       // in a row, from which new tickets are refused
 
 	"BUDGET":         1000, // tickets that a call may read, at about 3 µs each
 	"ALLOWANCE":      8,    // more that each of its operations may read
@@ -63,17 +61,17 @@ var constants = map[string]any{
 
 	// The bands of the state's scores. Each has a time added.
 	"CLIENTS": int64(1e13), "DUE": int64(2e13), "LIVE": int64(3e13),
-	"RECORD": "^" + strings.Repeat("(%d+) ", 10) + "(%S+) (%S+) (.*)",
+	"RECORD": "^" + strings.Repeat("(%d+) ", 9) + "(%S+) (%S+) (.*)",
 
-	"NEVER":       int64(1e13 - 1),
-	"ASLEEP":      int64(5e12),      // added to the time at which a waiter with beats was named
-	"LAST_NUMBER": int64(1<<53 - 2), // past which Lua's numbers skip some, and fences overflow
-	"NONE":        noTicket,
-	"WAITING":     strings.Repeat("0", 16), // a waiter's number
-	"STAND_IN":    "-STAND-IN-",            // and the evicted number make a stand-in's id
-	"EVICTED":     "the server evicted a lock",
-	"PLAIN":       "^x 1 0 %- 0 ", // a request that is exclusive, with no owner, minimum hold or Since
-	"TRACE":       "^. %d+ %d+ %S+ %d+ (%x+)",
+	"NEVER":        int64(1e13 - 1),
+	"ASLEEP":       int64(5e12),      // added to the time at which a waiter with beats was named
+	"LAST_NUMBER":  int64(1<<53 - 2), // past which Lua's numbers skip some, and fences overflow
+	"NONE":         noTicket,
+	"WAITING":      strings.Repeat("0", 16), // a waiter's number
+	"STAND_IN":     "-STAND-IN-",            // and the evicted number make a stand-in's id
+	"UNDER_POLICY": underPolicy,
+	"PLAIN":        "^x 1 0 %- 0 ", // a request that is exclusive, with no owner, minimum hold or Since
+	"TRACE":        "^. %d+ %d+ %S+ %d+ (%x+)",
 
 	"TICKET_LEN": store.TicketLen, "CLIENT_LEN": store.ClientLen, "MARK_LEN": 16, "SINCE_LEN": 13,
 	"ENTRY_LEN": 1 + 32 + 16 + store.TicketLen + 1, "ZERO_BYTE": '0', "PERMITS_BYTE": store.Permits,

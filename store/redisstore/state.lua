@@ -9,14 +9,13 @@ local numbers = {
   'born', -- when the state was made, if no whole pause has begun since; otherwise 0
   'heard', 'stallFrom', 'stallUntil',
   'looked', -- when the server was last asked who it is
-  'evictions', -- how many pauses in a row began with one
   'alone', -- 1 if this group found its keys gone, and its neighbours have yet to be told
 }
 
 local found = redis.pcall('ZRANGEBYSCORE', stateKey, '0', '0')
 if found.err then error(match(found.err, 'WRONGTYPE') and 'WRONGTYPE state' or found.err, 0) end
 local record = found[1]
-local words = {match(record or '0 0 0 0 0 0 0 0 0 0 unknown - ', RECORD)}
+local words = {match(record or '0 0 0 0 0 0 0 0 0 unknown - ', RECORD)}
 if not words[1] then error('WRONGTYPE state', 0) end
 for i, name in ipairs(numbers) do S[name] = tonumber(words[i]) end
 S.policy = words[#numbers + 1] -- '-' on a server that cannot evict
@@ -121,7 +120,8 @@ local function begin(server, unused)
   if not values[1] and call('PTTL', markKey) ~= -2 then error('WRONGTYPE mark', 0) end
   local flagged = values[1] and match(values[1], ' $')
   if record or flagged or not unused or not server or server.promoted or server.emptied then
-    pause('the server may have lost its keys', RECOVERY_PAUSE)
+    local evicting = server and match(server.policy, '^allkeys') and UNDER_POLICY .. server.policy
+    pause('the server may have lost its keys' .. (evicting or ''), RECOVERY_PAUSE)
   else
     S.born = now
     local left = server.started + YOUNG - now
@@ -232,8 +232,7 @@ end
 function S.missLock(key)
   local time = evicts and tonumber(call('ZSCORE', stateKey, 'l' .. key))
   if not time or time - LIVE <= now + CLOCK_SLACK then return end
-  S.evictions = now < S.pauseUntil + EVICTION_MEMORY and S.evictions + 1 or 1
-  pause(EVICTED, RECOVERY_PAUSE)
+  pause('the server evicted a lock' .. UNDER_POLICY .. S.policy, RECOVERY_PAUSE)
   S.save()
   flagMark()
 end

@@ -105,6 +105,11 @@ func TestACancelledAcquireWhoseReplyIsLostLeavesTheLockFree(t *testing.T) {
 		require.ErrorIs(t, c.result(), context.Canceled)
 		assert.Less(t, c.at.Sub(cancelled), promptly)
 		w.awaitFree()
+
+		// The request may be sent again, and must then be taken back again.
+		w.eventually("the requests are answered", n.gate.TryLock)
+		n.gate.Unlock()
+		w.awaitFree()
 	})
 }
 

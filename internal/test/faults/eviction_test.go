@@ -24,15 +24,16 @@ type outcome struct {
 }
 
 // contend has callers of three clients hold a few names for a while, beside a
-// cache that is always full. Its keys expire after ttl, or never if that is 0.
-func contend(t *testing.T, server *testenv.Redis, ttl time.Duration) *outcome {
+// cache that is always full. Its keys expire after ttl, or never if that is 0. It
+// gets a new key, and so evicts one of about a hundred, at each interval.
+func contend(t *testing.T, server *testenv.Redis, ttl, interval time.Duration) *outcome {
 	users := []*user{newUser(t, server.Client()), newUser(t, server.Client()), newUser(t, server.Client())}
-	require.NoError(t, users[0].lock(t, "first").Unlock(t.Context()))
 	rdb, filler := server.Client(), strings.Repeat("x", 20<<10)
 	fill := func(i int) { _ = rdb.Set(t.Context(), fmt.Sprint("cache", i), filler, ttl).Err() } // a full server may refuse it
 	for i := range 200 {
 		fill(i)
 	}
+	time.Sleep(3 * time.Second) // past a new server's pause, and LRU's clock counts in seconds
 
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 	defer cancel()
@@ -63,7 +64,7 @@ func contend(t *testing.T, server *testenv.Redis, ttl time.Duration) *outcome {
 	}
 	for i := 200; ctx.Err() == nil; i++ {
 		fill(i)
-		time.Sleep(tick)
+		time.Sleep(interval)
 	}
 	wg.Wait()
 	return &o
@@ -78,7 +79,7 @@ func TestNoEvictionPolicyMakesTwoHolders(t *testing.T) {
 			if policy == "volatile-ttl" || policy == "volatile-random" {
 				ttl = time.Hour
 			}
-			o := contend(t, testenv.NewRedis(t, "--maxmemory", "4mb", "--maxmemory-policy", policy), ttl)
+			o := contend(t, testenv.NewRedis(t, "--maxmemory", "4mb", "--maxmemory-policy", policy), ttl, tick)
 			t.Logf("%d served, %d failed", o.served.Load(), len(o.errs))
 			assert.Zero(t, o.overlaps.Load())
 			assert.Positive(t, int(o.served.Load())+len(o.errs))
@@ -91,9 +92,9 @@ func TestNoEvictionPolicyMakesTwoHolders(t *testing.T) {
 
 func TestLocksWorkInAFullCacheWhoseKeysExpire(t *testing.T) {
 	t.Parallel()
-	o := contend(t, testenv.NewRedis(t, "--maxmemory", "4mb", "--maxmemory-policy", "volatile-lru"), time.Hour)
+	o := contend(t, testenv.NewRedis(t, "--maxmemory", "4mb", "--maxmemory-policy", "volatile-lru"), time.Hour, 100*time.Millisecond)
 	assert.Zero(t, o.overlaps.Load())
-	assert.Empty(t, o.errs)
+	assert.Empty(t, o.errs[:min(len(o.errs), 1)])
 	assert.Greater(t, o.served.Load(), int64(12))
 }
 

@@ -200,6 +200,17 @@ func simulate(t *testing.T, seed uint64, bug bug) (verdict *history.Verdict, sto
 	return verdict, story
 }
 
+// In about one run of eight, this seed has a joint call yield a turn that it never waited
+// for, while it holds a name that an ordered call needs.
+func TestAJointCallThatHasYieldedStillLosesItsPatience(t *testing.T) {
+	t.Parallel()
+	for range 50 {
+		if v, story := simulate(t, 855, bug{}); len(v.Violations) > 0 {
+			t.Fatalf("%v%s", v, story)
+		}
+	}
+}
+
 func TestSeeds(t *testing.T) {
 	t.Parallel()
 	first, last := uint64(1), *seeds
