@@ -18,7 +18,7 @@ const (
 	callTimeout = 6 * time.Second
 	// places is how many tickets a client has waiting on a name. Every operation
 	// reads them all, from every client.
-	places = 4
+	places = 2
 )
 
 type session struct {

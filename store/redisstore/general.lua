@@ -69,7 +69,8 @@ end
 
 -- list puts a lock into a band of the state, under a letter, or with no time takes it out.
 local function list(band, letter, key, time)
-  if time then call('ZADD', stateKey, format('%d', band + time), letter .. key) else call('ZREM', stateKey, letter .. key) end
+  if not time then return call('ZREM', stateKey, letter .. key) end
+  call('ZADD', stateKey, format('%d', band + time), letter .. key)
 end
 
 --- @include hot.lua
