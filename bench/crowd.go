@@ -113,7 +113,7 @@ type drained struct {
 
 // drain has the holders unlock, and waits until every waiter has been served.
 func (c *crowd) drain(ctx context.Context) (drained, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, 2*patience)
 	defer cancel()
 	start := time.Now()
 	var holders sync.WaitGroup

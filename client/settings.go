@@ -12,7 +12,7 @@ import (
 
 const minTTL = 10 * time.Millisecond
 
-// NoLimit, given to [WithMaxHold], [WithMaxWait], [WithMaxRenewals] or [WithMaxWaiters],
+// NoLimit is for [WithMaxHold], [WithMaxWait], [WithMaxRenewals] or [WithMaxWaiters], and
 // lifts the limit that the client has as its default.
 const NoLimit = math.MinInt32
 

@@ -98,7 +98,7 @@ func (s *server) openNode(ctx context.Context, u *url.URL) (redis.UniversalClien
 	}
 	switch hello.Val()["mode"] {
 	case "cluster":
-		if _, refused := errors.AsType[redis.Error](rdb.ClusterSlots(ctx).Err()); refused {
+		if _, refused := errors.AsType[redis.Error](rdb.ClusterSlots(ctx).Err()); refused { //nolint:staticcheck // Redis 6 has no CLUSTER SHARDS
 			return rdb, nil // the store checks that this address serves every slot
 		}
 		_ = rdb.Close()

@@ -71,7 +71,7 @@ func (e *Engine) joinCohort(a *attempt, indexes []int, now time.Time) {
 func (c *cohort) partyFor(a *attempt, h *hold, ask *ask, now time.Time) *party {
 	e := c.engine
 	// Only the newest will do, or the caller would pass one that came before it.
-	if line := e.lines[h.name]; line != nil && line.tail.cohort == c && line.tail.open && line.tail.ask.equals(ask) {
+	if line := e.lines[h.name]; line != nil && line.tail.cohort == c && line.tail.open && line.tail.equals(ask) {
 		return line.tail
 	}
 	p := e.newParty(a, h, ask, now)

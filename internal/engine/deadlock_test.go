@@ -88,7 +88,7 @@ func TestACycleAmongGoroutinesOfOneClientEnds(t *testing.T) {
 	bothStores(t, func(t *testing.T, s *site) {
 		p := s.process()
 		x, y := p.lock("x"), p.lock("y")
-		s.oneFails(nesting(x, p.locking("y")), nesting(y, p.locking("x")))
+		_ = s.oneFails(nesting(x, p.locking("y")), nesting(y, p.locking("x")))
 		assert.Equal(t, hooks.Deadlock, p.Await(t, 1, hooks.Failure)[0].Outcome)
 	})
 }
@@ -105,7 +105,7 @@ func TestACycleThroughACallForSeveralEnds(t *testing.T) {
 			return nil, l.Unlock(t.Context())
 		})
 		time.Sleep(time.Second)
-		s.oneFails(all, nesting(b, p.locking("a")))
+		_ = s.oneFails(all, nesting(b, p.locking("a")))
 	})
 }
 
@@ -118,7 +118,7 @@ func TestACycleThroughAWaitingWriterEnds(t *testing.T) {
 			return nil, a.Do(t.Context(), "x", func(context.Context) error { return nil })
 		})
 		read := func(ctx context.Context) (*client.Lease, error) { return rwlock.New(b.Client.Client, "x").RLock(ctx) }
-		s.oneFails(nesting(reader, a.locking("y")), nesting(y, read), writer)
+		_ = s.oneFails(nesting(reader, a.locking("y")), nesting(y, read), writer)
 	})
 }
 
@@ -135,7 +135,7 @@ func TestPermitsDeadlockOnlyIfNoneCanComeBack(t *testing.T) {
 		time.Sleep(time.Minute)
 		require.False(t, more.returned(), "the other holder may yet unlock")
 		assert.Contains(t, []string{a.inspect("pool").Holders[0].WaitsFor, a.inspect("pool").Holders[1].WaitsFor}, "pool")
-		s.oneFails(more, nesting(second, permit(b)))
+		_ = s.oneFails(more, nesting(second, permit(b)))
 	})
 }
 

@@ -123,6 +123,6 @@ func (c *conn) process(by time.Time, cmds []redis.Cmder) error {
 
 // close also interrupts a request in flight.
 func (c *conn) close() {
-	_ = c.Client.Close()
+	_ = c.Close()
 	_ = c.socket.Close()
 }
