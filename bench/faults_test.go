@@ -17,7 +17,7 @@ func TestAShortPauseHarmsOnlyABrokenLock(t *testing.T) {
 	t.Parallel()
 	light := traffic{
 		Libraries: append([]string{"open-door"}, faultLibraries...),
-		Procs:     2, Keys: 2, Rate: 20, Shortest: 50 * ms, Longest: 200 * ms, Before: time.Second, Drain: patience,
+		Procs:     2, Keys: 2, Rate: 20, Shortest: 50 * ms, Longest: 200 * ms, Before: time.Second, Drain: patience / 3,
 	}
 	rows, err := fault{strike: pauseProcess(100 * ms), after: time.Second}.measure(t.Context(), newRedis(t), light)
 	require.NoError(t, err)
@@ -25,8 +25,11 @@ func TestAShortPauseHarmsOnlyABrokenLock(t *testing.T) {
 	broken := o.row("open-door").Median
 	assert.Positive(t, broken[overlaps])
 	for _, library := range faultLibraries {
-		assert.Equal(t, figures{calls: broken[calls], overlaps: 0, lost: 0, failed: 0}, o.row(library).Median, library)
+		assert.Equal(t, broken[calls], o.row(library).Median[calls], library)
+		assert.Zero(t, o.row(library).Median[overlaps], library)
 	}
+	// A peer may miss a wake-up, and so fail a call.
+	assert.Equal(t, figures{calls: broken[calls], overlaps: 0, lost: 0, failed: 0}, o.row("baton").Median)
 }
 
 func TestADivideLeavesAPrimaryOnEachSide(t *testing.T) {

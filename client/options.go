@@ -88,7 +88,7 @@ func WithLogger(logger *slog.Logger) Option {
 }
 
 // WithGroup maps a lock's name to one of a few groups, such as "sku" for
-// "sku:42". Metrics carry the group, and never the name.
+// "sku:42". Metrics carry the group. Only the baton.hot gauges carry a few names.
 func WithGroup(group func(name string) string) Option {
 	return option(func(c *engine.Config) error {
 		c.Group = group

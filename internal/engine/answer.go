@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -92,7 +93,10 @@ func (t *ticket) failed(m *message, now time.Time) {
 	err := m.Err
 	t.shaky = true
 	t.undescribed = t.undescribed || m.Note != ""
-	p.trouble.Store(&err)
+	// The end of an attempt's own time says less than an earlier failure.
+	if p.trouble.Load() == nil || !errors.Is(err, context.DeadlineExceeded) {
+		p.trouble.Store(&err)
+	}
 	t.settle(nil)
 	stalled := errors.Is(err, store.ErrUnanswered) && now.Sub(t.since) < stallPatience
 	placed := p.queued || p.persistent || t.count > 0

@@ -61,7 +61,7 @@ func (e *Engine) noteEpoch(g *group, reply *store.Reply, sent, now time.Time) {
 	if reply.Pause == 0 {
 		return
 	}
-	ends := sent.Add(reply.Pause)
+	ends := later(sent, reply.Sent).Add(reply.Pause)
 	g.restoreBy = later(ends.Add(-restoreMargin), now.Add(restoreLeast))
 	if r.began.IsZero() {
 		r.began = ends.Add(-store.RecoveryPause)

@@ -113,7 +113,7 @@ func TestSlowLinkWorks(t *testing.T) {
 	held := persist(t, s, acquire("a"))
 	require.Equal(t, store.Held, held.Status)
 	want(t, s, store.Done, release(held))
-	require.LessOrEqual(t, proxy.Stats().Accepted, maxConns)
+	require.Zero(t, proxy.Stats().Accepted-proxy.Stats().Open, "a slow connection was taken for dead")
 }
 
 // load keeps 12 batches in flight, as a busy client does, until stop is called.

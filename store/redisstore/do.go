@@ -158,9 +158,9 @@ func (s *session) sendTo(ctx context.Context, n *node, calls []*call) {
 	for _, c := range calls {
 		c.asking = false
 		if err != nil {
-			c.fail(err, sent)
+			c.fail(err, !sent.IsZero())
 		} else {
-			c.decode(s.unconfirmed(wait))
+			c.decode(sent, s.unconfirmed(wait))
 		}
 	}
 }
@@ -182,7 +182,7 @@ func (c *call) resend() {
 }
 
 // decode fills in c's operations. unconfirmed is why what they hold does not count.
-func (c *call) decode(unconfirmed error) {
+func (c *call) decode(sent time.Time, unconfirmed error) {
 	replies, err := c.Slice()
 	if codeOf(err) == "BUSY" {
 		err = fmt.Errorf("%w: %w", store.ErrUnanswered, err)
@@ -203,6 +203,9 @@ func (c *call) decode(unconfirmed error) {
 	for i, op := range c.ops {
 		op.Final = false
 		decodeReply(op, at[any](replies, i))
+		if op.Kind == store.Beat {
+			op.Sent = sent
+		}
 		if op.Err == nil && op.Status == store.Held && op.Kind != store.Restore {
 			op.Err = unconfirmed
 		}

@@ -63,12 +63,12 @@ type request struct {
 	work time.Duration
 }
 
-// run sends r once. The error is that of the connection, and sent says that the
-// commands may have run in spite of it. The server's errors are in the commands.
-func (n *node) run(ctx context.Context, r request) (sent bool, err error) {
+// run sends r once. The error is that of the connection, and the server's are in
+// the commands. sent is when they went out, or zero if they cannot have run.
+func (n *node) run(ctx context.Context, r request) (sent time.Time, err error) {
 	c, err := n.take(ctx, r.urgent)
 	if err != nil {
-		return false, err
+		return time.Time{}, err
 	}
 	defer n.done(r.urgent)
 
@@ -86,7 +86,7 @@ func (n *node) run(ctx context.Context, r request) (sent bool, err error) {
 		n.put(c)
 	case errors.Is(err, errStale):
 		n.discard(c)
-		return false, err
+		return time.Time{}, err
 	case timedOut(err) && hurried:
 		n.discard(c)
 		err = context.DeadlineExceeded
@@ -97,7 +97,7 @@ func (n *node) run(ctx context.Context, r request) (sent bool, err error) {
 	case !n.fail(c):
 		err = errReplaced
 	}
-	return true, err
+	return began, err
 }
 
 // ask runs one command once, and returns its error.
