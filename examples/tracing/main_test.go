@@ -50,8 +50,9 @@ func TestTheWaterfallIsToScale(t *testing.T) {
 	hold.AddEvent("renew", at(100))
 	hold.End(at(200))
 	first.End(at(300))
+	behind := trace.Link{SpanContext: hold.SpanContext(), Attributes: []attribute.KeyValue{attribute.String("baton.link", "queued_behind")}}
 	ctx, second := tracer.Start(t.Context(), "second", at(50))
-	_, wait := tracer.Start(ctx, "baton.wait", at(50), trace.WithLinks(trace.Link{SpanContext: hold.SpanContext()}))
+	_, wait := tracer.Start(ctx, "baton.wait", at(50), trace.WithLinks(behind))
 	wait.SetAttributes(attribute.String("baton.outcome", "timeout"))
 	wait.End(at(150))
 	second.End(at(150))

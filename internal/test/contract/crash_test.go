@@ -2,6 +2,7 @@ package contract
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -59,9 +60,17 @@ func TestAKilledProcessWithManyWaitersDelaysTheQueueBy3sAtMost(t *testing.T) {
 		holder := w.node().hold(w.rival)
 		doomed := w.spawn(job{TTL: time.Hour, Calls: waiters})
 		w.eventually("they all wait", func() bool { return w.inspect(key).Waiting == waiters })
+		var lanes []string
+		if w.backend == mini {
+			lanes = w.channels()
+		}
 		next := w.node().queue(w.rival)
 		doomed.kill()
 		killed := time.Now()
+		// Unlike Redis, miniredis may run a later command before it sees a connection close.
+		w.eventually("its subscription has ended", func() bool {
+			return lanes == nil || !slices.ContainsFunc(w.channels(), func(c string) bool { return slices.Contains(lanes, c) })
+		})
 		w.unlock(holder)
 		next.lease()
 		assert.Less(t, next.at.Sub(killed), 3*time.Second+promptly) // the simulation has the exact bound

@@ -64,7 +64,9 @@ func TestWaitersAreServedInTheOrderTheyCame(t *testing.T) {
 					calls = append(calls, n.queue(either(i%2 == 0, w.own, w.rival)))
 					time.Sleep(2 * window)
 				}
-				w.tickets(key, 1, len(calls))
+				if w.backend != sqlDB { // there a client keeps most of its waiters back
+					w.tickets(key, 1, len(calls))
+				}
 				w.serve(holder, calls...)
 			})
 		})

@@ -136,6 +136,11 @@ func (w *world) leftovers() (left []string) {
 	return slices.DeleteFunc(left, func(key string) bool { return groupKey.MatchString(key) })
 }
 
+// channels lists the subscriptions to key's grants on the first server.
+func (w *world) channels() []string {
+	return w.server.nodes[0].PubSubChannels(w.context(), w.prefix+"*"+key+":*").Val()
+}
+
 // eventually waits for cond, and on failure shows the values of details.
 func (w *world) eventually(what string, cond func() bool, details ...func() any) {
 	w.t.Helper()
