@@ -51,14 +51,14 @@ type greeter struct {
 // use of one later on need not wonder why it has no mark.
 func (s *session) greet(ctx context.Context, conn *redis.Conn) error {
 	g := greeter{session: s, conn: conn}
+	if _, met := s.greeted.Load(conn.String()); met {
+		g.suspicion = acquainted
+	}
 	if err := g.readInfo(ctx); err != nil {
 		return err
 	}
 	if strings.Contains(g.info, "role:slave") {
 		return nil // it refuses operations itself, or names its primary
-	}
-	if _, met := s.greeted.Load(conn.String()); met {
-		g.suspicion = acquainted
 	}
 	if err := g.admitAll(ctx); err != nil {
 		return err
@@ -71,17 +71,33 @@ func (s *session) greet(ctx context.Context, conn *redis.Conn) error {
 }
 
 var infoLines = regexp.MustCompile(
-	`\n(run_id|\w+_mode|uptime_in_seconds|role|master_replid2|maxmemory|maxmemory_policy|evicted_keys|cmdstat_flush\w+):.*`)
+	`^(run_id|\w+_mode|uptime_in_seconds|role|master_replid2|maxmemory|maxmemory_policy|evicted_keys|cmdstat_flush\w+):`)
 
 var policyLine = regexp.MustCompile(`maxmemory_policy:\S+`)
 
 // readInfo keeps the lines of INFO that state.lua reads: none if it is refused.
+// After a stall every client does this at once, so it asks for no more than it needs.
 func (g *greeter) readInfo(ctx context.Context) error {
-	info, err := g.conn.Info(ctx, "all").Result()
-	if err != nil && !redis.IsPermissionError(err) && !strings.HasPrefix(err.Error(), "ERR ") {
-		return err
+	sections := []string{"server", "replication", "memory"}
+	if g.suspicion == stranger {
+		sections = append(sections, "stats", "commandstats")
 	}
-	g.info = strings.Join(infoLines.FindAllString(info, -1), "")
+	pipe := g.conn.Pipeline()
+	for _, section := range sections {
+		pipe.Info(ctx, section) // Redis 6 takes only one at a time
+	}
+	cmds, _ := pipe.Exec(ctx) // each command carries its own error
+	for _, cmd := range cmds {
+		info, err := cmd.(*redis.StringCmd).Result()
+		if err != nil && !redis.IsPermissionError(err) && !strings.HasPrefix(err.Error(), "ERR ") {
+			return err
+		}
+		for line := range strings.SplitSeq(info, "\n") {
+			if infoLines.MatchString(line) {
+				g.info += "\n" + line
+			}
+		}
+	}
 	return nil
 }
 
