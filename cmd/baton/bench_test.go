@@ -20,6 +20,7 @@ import (
 // BenchmarkRun times the whole of "baton run x -- true", which should take under 50 ms.
 func BenchmarkRun(b *testing.B) {
 	s := onRedis(b, testenv.NewRedis(b))
+	s.baton("run", "x", "--", "true").exits(0) // waits out a new server's pause
 	var worst time.Duration
 	for b.Loop() {
 		began := time.Now()

@@ -50,6 +50,7 @@ func BenchmarkInstrumentation(b *testing.B) {
 func BenchmarkShareOfAnUncontendedLock(b *testing.B) {
 	b.ReportAllocs()
 	ctx, c := context.Background(), newClient(b, testenv.NewRedis(b).Client())
+	unlock(b, lock(b, c, "sku:42")) // waits out a new server's pause
 	for b.Loop() {
 		lease, err := c.Lock(ctx, "sku:42")
 		if err == nil {
