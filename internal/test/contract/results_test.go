@@ -2,6 +2,7 @@ package contract
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -19,7 +20,12 @@ func TestALeaseThatWasWaitedForHasItsTTLAndOutlastsAStall(t *testing.T) {
 		calls := []*call{n.queue(w.own), n.queue(w.own)}
 		n.subscribed()
 		w.unlock(holder)
-		for _, c := range calls {
+		for len(calls) > 0 {
+			// Within the fair window they may enter in either order.
+			w.eventually("one has entered", func() bool { return slices.ContainsFunc(calls, (*call).returned) })
+			i := slices.IndexFunc(calls, (*call).returned)
+			c := calls[i]
+			calls = slices.Delete(calls, i, i+1)
 			l := c.lease()
 			assert.Greater(t, l.Expiry().Sub(c.at), longTTL*2/3)
 			n.proxy.Stall()
