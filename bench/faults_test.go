@@ -25,7 +25,7 @@ func TestAShortPauseHarmsOnlyABrokenLock(t *testing.T) {
 	broken := o.row("open-door").Median
 	assert.Positive(t, broken[overlaps])
 	for _, library := range faultLibraries {
-		assert.Equal(t, broken[calls], o.row(library).Median[calls], library)
+		assert.InDelta(t, broken[calls], o.row(library).Median[calls], 0, library)
 		assert.Zero(t, o.row(library).Median[overlaps], library)
 	}
 	// A peer may miss a wake-up, and so fail a call.
