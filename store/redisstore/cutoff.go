@@ -19,6 +19,8 @@ const (
 	maxLag = 1
 	// maxStrikes is how many looks in a row must find a primary cut off.
 	maxStrikes = 3
+	// promotionLimit is how long after a replica has left the sentinels may name it primary.
+	promotionLimit = 10 * time.Second
 	// forgetAfter is how long a replica or a sentinel is missed, while the primary
 	// is otherwise well.
 	forgetAfter = time.Minute
@@ -42,6 +44,9 @@ type census struct {
 	saved               time.Time
 	// lost says that the last count missed a replica, and blind that INFO is refused.
 	lost, blind bool
+	// live is the last count, and lostAt when it last fell.
+	live   int
+	lostAt time.Time
 	// strikes counts the looks in a row that found the primary cut off.
 	strikes  int
 	admitted bool
@@ -73,15 +78,20 @@ func (c *census) unheard(h hearing) bool {
 
 // look is one tick of the watch.
 func (c *census) look(n *node, ticks int) {
-	h := c.watch.hearing(time.Now())
+	now := time.Now()
+	h := c.watch.hearing(now)
 	uneasy := c.unheard(h) || h.deaf || h.heard > c.sentinels.count || c.watch.cutOff.Load() != nil || !c.admitted
-	if uneasy && !c.blind || ticks%calmTicks == 0 {
+	if (uneasy || ticks%calmTicks == 0) && !c.blind || ticks%blindTicks == 0 {
 		c.count(n)
 	}
+	// A replica that is promoted leaves before any sentinel names it. The hellos can
+	// come 2 s after that, when the new primary's pause is over.
+	promoting := now.Sub(c.lostAt) < promotionLimit
 	switch {
 	case h.elsewhere && h.fresh,
 		c.lost && (h.elsewhere || h.deaf || c.unheard(h)),
-		c.blind && h.deaf && ticks%blindTicks == 0:
+		promoting && ticks%calmTicks == 0,
+		c.blind && ticks%blindTicks == 0:
 		c.watch.ask(n)
 	default:
 		c.watch.forgetQuestion()
@@ -125,6 +135,10 @@ func (c *census) count(n *node) {
 	moreReplicas := c.replicas.see(len(listed), now, well)
 	moreSentinels := c.sentinels.see(h.heard, now, well)
 	c.lost = live < c.replicas.count
+	if live < c.live {
+		c.lostAt = now
+	}
+	c.live = live
 	c.judge(h, now)
 
 	if moreReplicas || moreSentinels || now.Sub(c.saved) > forgetAfter {
@@ -147,6 +161,7 @@ func (c *census) begin(history, saved string, now time.Time) {
 	c.since = now
 	c.saved = now
 	c.replicas = peak{count: replicas, seen: now}
+	c.live = replicas
 	c.sentinels.see(sentinels, now, false)
 }
 

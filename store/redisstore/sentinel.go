@@ -24,9 +24,10 @@ const (
 	helloSilence = 2500 * time.Millisecond
 
 	watchTick = 250 * time.Millisecond
-	// While the sentinels are heard, the replicas are counted every calmTicks. With
-	// neither the channel nor INFO, the sentinels are asked every blindTicks.
-	calmTicks  = 8
+	// While the sentinels are heard, the replicas are counted every calmTicks. Without
+	// INFO, the sentinels are asked every blindTicks. Either leaves a holder half of a
+	// new primary's pause in which to be put back.
+	calmTicks  = 2
 	blindTicks = 4
 	// askLimit is how long the sentinels may take to name the primary.
 	askLimit = time.Second
@@ -178,7 +179,9 @@ func (w *sentinelWatch) note(sentinel, primary string, epoch int64) (replaced bo
 func (w *sentinelWatch) dialed(n *node, peer string) {
 	w.mu.Lock()
 	moved := w.peer != "" && w.peer != peer && time.Since(w.followed) > askLimit
-	w.peer = peer
+	if moved || w.peer == "" {
+		w.peer = peer
+	}
 	if moved {
 		w.followed = time.Now()
 	}

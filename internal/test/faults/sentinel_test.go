@@ -143,6 +143,12 @@ func TestPlannedSentinelFailoverCostsNoLease(t *testing.T) {
 			t.Parallel()
 			set := testenv.NewSentinelOf(t, testenv.SentinelShape{Replicas: replicas})
 			users := append(everyKind(t, set, asIs), newUser(t, failoverClient(t, restricted(t, set, "blind", "-info"))))
+			if replicas == 1 { // the old primary then gets no hello for 2 s
+				users = append(users, newUser(t, failoverClient(t, restricted(t, set, "listening", "-info", "allchannels"))))
+				misled := set.Options()
+				misled.Dialer = laggingDialer(set)
+				users = append(users, newUser(t, failoverClient(t, misled)))
+			}
 			held, tr := holdOneEach(t, users), newTraffic(t)
 			var grants []*atomic.Int64
 			for _, u := range users {
@@ -161,6 +167,19 @@ func TestPlannedSentinelFailoverCostsNoLease(t *testing.T) {
 				assert.NoError(t, lease.Unlock(t.Context()))
 			}
 		})
+	}
+}
+
+// laggingDialer acts as if the sentinel that a client asks heard of a new primary late.
+func laggingDialer(set *testenv.Sentinel) func(context.Context, string, string) (net.Conn, error) {
+	const lag = 400 * time.Millisecond
+	old, next := set.Nodes()[0].Addr(), set.Nodes()[1].Addr()
+	caughtUp := sync.OnceValue(func() time.Time { return time.Now().Add(lag) })
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if addr == next && time.Now().Before(caughtUp()) {
+			addr = old
+		}
+		return new(net.Dialer).DialContext(ctx, network, addr)
 	}
 }
 
