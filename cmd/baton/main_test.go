@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,6 +32,10 @@ const patience = harness.Patience
 var binary string
 
 func TestMain(m *testing.M) {
+	// Under nohup the tests' commands would inherit an ignored signal, which no shell can trap.
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
 	dir, err := os.MkdirTemp("", "baton")
 	if err == nil {
 		binary = filepath.Join(dir, "baton")
