@@ -71,7 +71,8 @@ var keys = map[string]setter{
 		return nil
 	},
 	"log_format": func(s *settings, n *yaml.Node) error {
-		if s.logJSON = strings.EqualFold(n.Value, "json"); !s.logJSON && !strings.EqualFold(n.Value, "text") {
+		s.logJSON = strings.EqualFold(n.Value, "json")
+		if !s.logJSON && !strings.EqualFold(n.Value, "text") {
 			return fmt.Errorf("%.64q is neither text nor json", n.Value)
 		}
 		return nil

@@ -87,7 +87,8 @@ func (s *Step) check() error {
 func (s *Step) claim() engine.Claim {
 	c := engine.Claim{Name: s.Lock, NoWait: s.NoWait, Force: s.Force, Content: s.Content, Keep: s.Keep}
 	if s.Require == NotHeld {
-		c.Mode, c.NoWait = engine.Vacant, true
+		c.Mode = engine.Vacant
+		c.NoWait = true
 	} else if s.Shared {
 		c.Mode = engine.Read
 	}
@@ -102,8 +103,10 @@ func merge(c *engine.Claim, other engine.Claim) error {
 	if c.Mode != other.Mode {
 		c.Mode = engine.Exclusive
 	}
-	c.NoWait, c.Force = c.NoWait || other.NoWait, c.Force || other.Force
-	c.Content, c.Keep = cmp.Or(c.Content, other.Content), max(c.Keep, other.Keep)
+	c.NoWait = c.NoWait || other.NoWait
+	c.Force = c.Force || other.Force
+	c.Content = cmp.Or(c.Content, other.Content)
+	c.Keep = max(c.Keep, other.Keep)
 	return nil
 }
 
@@ -119,7 +122,8 @@ func claimsOf(steps []Step) ([]engine.Claim, *StepError) {
 			if seen {
 				err = merge(&claims[at], s.claim())
 			} else {
-				index[s.Lock], claims = len(claims), append(claims, s.claim())
+				index[s.Lock] = len(claims)
+				claims = append(claims, s.claim())
 			}
 		}
 		if err != nil {

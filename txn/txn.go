@@ -96,7 +96,8 @@ func (t *transaction) result() error {
 }
 
 func (t *transaction) stop(outcome, cause error) bool {
-	t.report.Outcome, t.report.Err = outcome, cause
+	t.report.Outcome = outcome
+	t.report.Err = cause
 	return false
 }
 
@@ -265,7 +266,8 @@ func (t *transaction) undo(s *Step, succeeded bool) {
 }
 
 func (t *transaction) leave(step string, why error) {
-	t.report.Outcome, t.report.Left = ErrPartial, append(t.report.Left, &StepError{Step: step, Err: why})
+	t.report.Outcome = ErrPartial
+	t.report.Left = append(t.report.Left, &StepError{Step: step, Err: why})
 }
 
 // settle completes the report with how the lease ended: nil, its loss, or the failure of

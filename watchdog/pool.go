@@ -86,12 +86,20 @@ func (p *Pool) Start(l *Lease, h Holder, terms Terms, now, confirmed time.Time) 
 	if l.pool == nil {
 		l.pool = p
 	}
-	l.holder, l.terms, l.start, l.renewals, l.watched, l.limited = h, terms, now, 0, true, false
+	l.holder = h
+	l.terms = terms
+	l.start = now
+	l.renewals = 0
+	l.watched = true
+	l.limited = false
 	l.round++
 	l.setDeadline(confirmed, now)
 	// A little short is not worth a request, unless MaxHold is what it falls short of.
-	gap, capped := l.entitled(now).Sub(confirmed), l.entitled(now).Sub(now) == terms.MaxHold
-	if l.short = gap > terms.TTL/20 || gap > 0 && capped; l.short {
+	entitled := l.entitled(now)
+	gap := entitled.Sub(confirmed)
+	capped := entitled.Sub(now) == terms.MaxHold
+	l.short = gap > terms.TTL/20 || gap > 0 && capped
+	if l.short {
 		l.plan(now.Add(min(firstExtension, confirmed.Sub(now)/4)))
 	} else {
 		l.planRenewal(now)
@@ -165,7 +173,8 @@ func (p *Pool) enqueue(l *Lease) {
 		p.groups[name] = g
 	}
 	if l.attempts == 0 || g.busy < maxRetrying {
-		l.ready, g.ready = true, append(g.ready, l)
+		l.ready = true
+		g.ready = append(g.ready, l)
 	}
 }
 
@@ -209,17 +218,21 @@ func (p *Pool) next() *group {
 // take returns a batch, and the time after which its reply is of no use.
 func (g *group) take() (_ []Renewal, deadline time.Time) {
 	n := min(len(g.ready), maxBatch)
-	batch, now := make([]Renewal, 0, n), time.Now()
+	batch := make([]Renewal, 0, n)
+	now := time.Now()
 	for _, l := range g.ready[:n] {
+		l.ready = false
 		// An earlier attempt may have used up the limit while this one waited.
-		if l.ready = false; !l.watched || l.limited || l.atLimit() || l.Lapsed() {
+		if !l.watched || l.limited || l.atLimit() || l.Lapsed() {
 			continue
 		}
 		r := Renewal{Holder: l.holder, TTL: l.terms.TTL, lease: l, since: now, round: l.round}
 		if l.short {
-			r.since, r.TTL = l.start, r.TTL-now.Sub(l.start)
+			r.since = l.start
+			r.TTL -= now.Sub(l.start)
 		}
-		if l.attempts++; l.Deadline().After(deadline) {
+		l.attempts++
+		if l.Deadline().After(deadline) {
 			deadline = l.Deadline()
 		}
 		batch = append(batch, r)

@@ -58,7 +58,8 @@ func (c *Clock) Set(a *Alarm, r Ringer, at time.Time) {
 	if c.stopped {
 		return
 	}
-	a.ringer, a.at = r, at.Sub(c.epoch)
+	a.ringer = r
+	a.at = at.Sub(c.epoch)
 	if a.place == 0 {
 		heap.Push(&c.alarms, a)
 	} else {
@@ -98,7 +99,8 @@ func (c *Clock) ring() {
 	if c.ringing {
 		return
 	}
-	c.ringing, c.armed = true, never
+	c.ringing = true
+	c.armed = never
 	for !c.stopped && len(c.alarms) > 0 {
 		now := time.Now()
 		if c.alarms[0].at > now.Sub(c.epoch) {
@@ -137,6 +139,8 @@ func (h *alarms) Push(x any) {
 func (h *alarms) Pop() any {
 	last := len(*h) - 1
 	a := (*h)[last]
-	(*h)[last], *h, a.place = nil, (*h)[:last], 0
+	(*h)[last] = nil
+	*h = (*h)[:last]
+	a.place = 0
 	return a
 }

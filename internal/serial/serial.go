@@ -69,11 +69,13 @@ func (q *Queue[T]) run(items []T) {
 		q.mu.Lock()
 		dropped := 0
 		if len(items) == 0 {
-			items, dropped, q.items, q.dropped = q.items, q.dropped, nil, 0
+			items, q.items = q.items, nil
+			dropped, q.dropped = q.dropped, 0
 		}
 		if len(items) == 0 && dropped == 0 {
 			close(q.idle)
-			q.idle, finished = nil, true
+			q.idle = nil
+			finished = true
 			q.mu.Unlock()
 			return
 		}
@@ -83,7 +85,8 @@ func (q *Queue[T]) run(items []T) {
 			continue
 		}
 		item := items[0]
-		items[0], items = none, items[1:]
+		items[0] = none
+		items = items[1:]
 		q.backlog--
 		q.mu.Unlock()
 		q.handle(item)
