@@ -59,6 +59,8 @@ func newScript(seed uint64) script {
 	usual := pick(r, store.Exclusive, store.Shared, store.Permits, store.Permits)
 	ownerA, ownerB := strings.Repeat("a", 32), strings.Repeat("b", 32)
 	owners := pick(r, []string{""}, []string{"", ownerA, ownerB}, []string{"", ownerA, ownerA, ownerA})
+	// Redis has a short cut for a lock whose tickets are all exclusive and have no owner.
+	hot := seed%3 == 0
 	var adds [tickets]store.Kind
 	for i := range s.requests {
 		req := store.Request{
@@ -68,6 +70,12 @@ func newScript(seed uint64) script {
 		}
 		if adds[i] = pick(r, store.Acquire, store.Acquire, store.Acquire, store.Acquire, store.Try); r.IntN(14) == 0 {
 			adds[i], req.Mode = store.Seize, store.Exclusive
+		}
+		if hot {
+			adds[i] = store.Acquire
+			req.Mode = store.Exclusive
+			req.Owner = ""
+			req.MinHold = pick(r, 0, 0, 0, req.MinHold)
 		}
 		if req.Mode == store.Permits {
 			req.Weight, req.Size = pick(r, 1, 1, 3, 3, 2), pick(r, 4, 4, 4, 4, 4, 5)
@@ -92,6 +100,9 @@ func newScript(seed uint64) script {
 		st.kind = pick(r, adds[i], adds[i], adds[i], adds[i], adds[i], store.Renew, store.Renew,
 			store.Release, store.Release, store.Release, store.Disown, store.Upgrade, store.Downgrade,
 			pick(r, store.Restore, store.Detach, store.Beat))
+		if hot && r.IntN(3) > 0 {
+			st.kind = pick(r, store.Acquire, store.Renew, store.Release)
+		}
 		if n == steps-1 {
 			st.kind = store.Evict // no step may follow, as its stand-in soon expires
 		}

@@ -14,7 +14,7 @@ const (
 	recallPatience = 250 * time.Millisecond
 	// After maxRecalls in a row of a lock that no caller had used again, its name does
 	// not linger for noLingerSpell.
-	maxRecalls    = 2
+	maxRecalls    = 3
 	noLingerSpell = 10 * time.Second
 )
 
@@ -83,6 +83,9 @@ func (t *ticket) linger(now time.Time) bool {
 	p := t.party
 	if !p.lingering() || !t.unlocked || t.want != store.WantNone || len(p.tickets) > 1 || t.mode != p.Mode || !t.keepUntil.IsZero() {
 		return false
+	}
+	if t.waited && t.count <= max(1, int64(p.boarded)) {
+		return false // it was taken from another client, which is likelier to want it next
 	}
 	if t.idleCount != t.count {
 		t.idleCount = t.count

@@ -66,6 +66,7 @@ type ticket struct {
 	want      store.Want
 	upgraded  bool // an Upgrade was sent, so number may rise
 	adopted   bool // it joined an owner's hold and is in charge of it
+	waited    bool // it was queued
 	unlocked  bool // its last caller left by Unlock
 
 	// receipt is settled by the answer to its release, or to the confirmation that
@@ -166,6 +167,7 @@ func (t *ticket) setState(state ticketState) {
 	if was == queued {
 		p.line.dequeue(t)
 	} else if state == queued {
+		t.waited = true
 		p.line.enqueue(t)
 	}
 	if was < granted && state >= granted {

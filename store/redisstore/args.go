@@ -136,7 +136,7 @@ func (s *session) ownArg(op *store.Op, p *params) any {
 	default:
 	}
 	floor := op.Floor
-	if floor <= known {
+	if floor <= known || op.Kind != store.Restore && floor <= s.passed.Load() {
 		floor = 0 // the mark has been there
 	}
 	switch {

@@ -19,6 +19,11 @@ const (
 // Do runs ops. No call of the script takes long, so it may leave work for more.
 func (s *session) Do(ctx context.Context, ops []*store.Op) {
 	s.exchange(ctx, ops)
+	var highest int64
+	for _, op := range ops {
+		highest = max(highest, op.Number)
+	}
+	s.noteGrant(highest)
 	if !slices.ContainsFunc(ops, needsMore) {
 		return
 	}

@@ -73,6 +73,7 @@ local function list(band, letter, key, time)
   call('ZADD', stateKey, format('%d', band + time), letter .. key)
 end
 
+--- @include rank.lua
 --- @include hot.lua
 
 local onLock

@@ -52,6 +52,9 @@ local function promote()
   end
 end
 
+-- want says what the first waiter makes of a holder.
+local function want(id, r) return keen > 0 and first ~= NONE and wantOf(id, r, first, get(first)) or WANT_NONE end
+
 -- announce sends the notices of an operation whose changes are stored. told is
 -- the ticket that has the news in the reply, and trace is a release's.
 local function announce(told, trace)
@@ -59,7 +62,7 @@ local function announce(told, trace)
     local id, letter = granted[i], granted[i + 1]
     local r = id ~= told and changed[id]
     if r then
-      local more = letter == 'G' and (keen > 0 and recall().want(id, r, first) or '0') .. trace or ''
+      local more = letter == 'G' and format('%d', want(id, r)) .. trace or ''
       send(key, id, true, letter .. id .. sub(r, EXPIRY_AT, NUMBER_END) .. more)
     end
   end

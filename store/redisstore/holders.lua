@@ -87,8 +87,8 @@ function H.place(op, request)
     return waits and sub(r, NEXT_AT, NEXT_END) or first, tonumber(sub(waits and r or get(first), SINCE_AT, SINCE_END))
   end
 
-  local rank = format('%013d', since) .. me
-  local function goesAhead(other, h) return sortsAfter(sub(h, SINCE_AT, SINCE_END) .. other, rank) end
+  local digits = format('%013d', since)
+  local function goesAhead(other, h) return ranksAfter(sub(h, SINCE_AT, SINCE_END), other, digits, me) end
   if not waits then id, r = tail, get(tail) end
   local backwards = goesAhead(id, r)
   if backwards and goesAhead(first, get(first)) then return first, since end

@@ -1,42 +1,53 @@
--- A short cut for the steps of a hot key: to queue behind an exclusive holder, to
--- hand over to an exclusive waiter that listens, and to renew. The general code
+-- A short cut for the steps of a hot key: to queue last behind an exclusive holder,
+-- to hand over to an exclusive waiter that listens, and to renew. The general code
 -- would do the same, but building it takes longer than these steps do.
 
 -- onHotKey returns nothing, and has changed nothing, unless the lock is a hash with
--- one exclusive holder, and nobody involved has an owner, lingers or is joint.
+-- one exclusive holder, and everybody involved beats and has no owner.
 local function onHotKey(key, kind, op, ms, text)
-  local queues = kind == 'acquire' and match(text, PLAIN)
-  local leaves = kind == 'release' and ms == 0
-  if not (queues or leaves or kind == 'renew') or #op > KNOWN_END or byte(op, FLAGS_AT) ~= BEATS_BYTE then return end
+  local since = kind == 'acquire' and match(text, PLAIN)
+  local queues, leaves = since, kind == 'release' and ms == 0
+  if not (queues or leaves or kind == 'renew') or byte(op, FLAGS_AT) < BEATS_BYTE then return end
+  local ranked = queues and #since == SINCE_LEN
+  if #op > KNOWN_END then -- it may have a note, or with a rank a hint
+    if not queues or sub(op, FLOOR_AT, OP_SINCE_END) ~= NO_FLOOR_OR_SINCE then return end
+    if not ranked and sub(op, AFTER_AT, AFTER_END) ~= NONE then return end
+  end
   local id = sub(op, 1, TICKET_LEN)
   local fields = call('HMGET', key, '#', id)
   local header, r = fields[1] or '', fields[2]
-  local due, oldEnds, indexed, waiting = match(header, '^x(%d+) (%d+) 1 0 0 (%d+) 1 (%d+) 0 %- $', MODE_AT)
-  if not due or tonumber(due) <= now then return end
+  local due, oldEnds, indexed, waiting = match(header, '^x(%d+) (%d+) 1 0 0 (%d+) 1 (%d+) [01] %- $', MODE_AT)
+  if not due or due + 0 <= now then return end
   local head, first = sub(header, HEAD_AT, HEAD_END), sub(header, FIRST_AT, FIRST_END)
   local tail = sub(header, TAIL_AT, TAIL_END)
-  if byte(head, FLAGS_AT) ~= BEATS_BYTE or (queues and r) then return end
+  if byte(head, FLAGS_AT) < BEATS_BYTE or (queues and r) then return end
   if not queues and (id ~= head or byte(r, KEPT_AT) ~= ZERO_BYTE or not match(r, PLAIN, REQUEST_AT)) then return end
-  due, oldEnds = tonumber(due), tonumber(oldEnds)
-  indexed, waiting = tonumber(indexed), tonumber(waiting)
+  due, oldEnds = due + 0, oldEnds + 0
+  indexed, waiting = indexed + 0, waiting + 0
 
-  local reply, writes, grant
+  local reply, writes, grant, holder, want
   if queues then
-    local last = call('HGET', key, tail)
-    if first == NONE and tonumber(sub(last, NUMBER_AT, NUMBER_END)) < micros - LATELY * 1000 then return end
-    local ticket = format('%s%s%013d%s0%013d%012d', tail, NONE, now + ASLEEP, WAITING, now, ms) .. text
+    local traced = match(text, TRACE)
+    fields = (traced or isKeen(head)) and call('HMGET', key, tail, head, 'n' .. head) or {call('HGET', key, tail)}
+    local last = fields[1]
+    holder, since = fields[2], ranked and since or format('%013d', now)
+    if first == NONE and sub(last, NUMBER_AT, NUMBER_END) + 0 < micros - LATELY * 1000 then return end
+    if ranked and first ~= NONE and ranksAfter(sub(last, SINCE_AT, SINCE_END), tail, since, id) then return end
+    local ticket = format('%s%s%013d%s0%s%012d', tail, NONE, now + ASLEEP, WAITING, since, ms) .. text
     writes = {'#', '', id, ticket, tail, sub(last, 1, PREV_END) .. id .. sub(last, NEXT_END + 1)}
+    if #op > AFTER_END then writes[7], writes[8] = 'n' .. id, sub(op, AFTER_END + 1) end
     reply = {QUEUED, now, first == NONE and due - now or 0, 1 + waiting}
-    if match(text, TRACE) then
-      local holder = call('HMGET', key, head, 'n' .. head)
-      reply = {QUEUED, now, reply[3], reply[4], 0, match(holder[1], TRACE, REQUEST_AT) or '', holder[2] or ''}
-    end
+    if traced then reply = {QUEUED, now, reply[3], reply[4], 0, match(holder, TRACE, REQUEST_AT) or '', fields[3] or ''} end
+    if holder and byte(holder, KEPT_AT) == ZERO_BYTE then want = wantOf(head, holder, id, ticket) end
     if first == NONE then first = id end
     tail, waiting = id, waiting + 1
   elseif not leaves then
-    due = max(tonumber(sub(r, EXPIRY_AT, EXPIRY_END)), now + ms)
+    due = max(sub(r, EXPIRY_AT, EXPIRY_END) + 0, now + ms)
     writes = {'#', '', id, sub(r, 1, EXPIRY_AT - 1) .. format('%013d', due) .. sub(r, EXPIRY_END + 1)}
-    reply = {HELD, tonumber(sub(r, NUMBER_AT, NUMBER_END)), due - now}
+    reply = {HELD, sub(r, NUMBER_AT, NUMBER_END) + 0, due - now}
+    if first ~= NONE and isKeen(id) then
+      reply = {HELD, reply[2], reply[3], 1, 0, wantOf(id, r, first, call('HGET', key, first))}
+    end
   elseif first == NONE then
     call('DEL', key)
     if indexed > 0 then list(DUE, 'd', key) end
@@ -44,19 +55,21 @@ local function onHotKey(key, kind, op, ms, text)
     return 0
   else
     r = call('HGET', key, first)
-    if byte(first, FLAGS_AT) ~= BEATS_BYTE or not match(r, PLAIN, REQUEST_AT) then return end
+    if byte(first, FLAGS_AT) < BEATS_BYTE or not match(r, PLAIN, REQUEST_AT) then return end
     if silentFor(first, r, WAIT_TTL) <= now or not calm or not listens(key, first) then return end
     raiseMark(max(micros, issued + 1))
-    due = now + max(tonumber(sub(r, TTL_AT, TTL_END)), 1)
+    due = now + max(sub(r, TTL_AT, TTL_END) + 0, 1)
     grant = format('%013d', due) .. newMark
     writes = {'#', '', first, sub(r, 1, EXPIRY_AT - 1) .. grant .. sub(r, NUMBER_END + 1)}
     head, first = first, sub(r, NEXT_AT, NEXT_END)
+    want = first ~= NONE and isKeen(head) and wantOf(head, r, first, call('HGET', key, first)) or WANT_NONE
     reply, waiting = 0, max(waiting - 1, 0)
   end
 
   local ends = keyExpiry(oldEnds, due, first ~= NONE and due)
   local reindex = first ~= NONE and (indexed == 0 or due < indexed)
-  writes[2] = format('%s%s%sx%d %d 1 0 0 %d 1 %d 0 - ', head, first, tail, due, ends, reindex and due or indexed, waiting)
+  writes[2] = format('%s%s%sx%d %d 1 0 0 %d 1 %d %s - ', head, first, tail, due, ends,
+    reindex and due or indexed, waiting, isKeen(head) and '1' or '0')
   -- HDEL and PEXPIRE come first, since a full server allows them and all that follows.
   if leaves then call('HDEL', key, id, 'n' .. id) end
   local extends = ends ~= oldEnds or kind == 'renew'
@@ -67,10 +80,12 @@ local function onHotKey(key, kind, op, ms, text)
   if evicts and ends ~= oldEnds then list(LIVE, 'l', key, ends) end
 
   if grant then
-    send(key, head, true, 'G' .. head .. grant .. '0' .. sub(text, 2))
+    send(key, head, true, 'G' .. head .. grant .. format('%d', want) .. sub(text, 2))
     if first ~= NONE and (due <= now + SOON or now - sub(r, SINCE_AT, SINCE_END) >= RECENT) then
       send(key, first, true, format('w%s%013d%s', first, due, WAITING))
     end
+  elseif want and want ~= WANT_NONE then
+    send(key, head, false, 'W' .. head .. sub(holder, EXPIRY_AT, NUMBER_END) .. want)
   end
   return reply
 end

@@ -305,6 +305,7 @@ func (s *session) onMessage(channel, payload string) {
 	if name, isLane := s.laneName(channel); isLane {
 		notice.Name = name
 	}
+	s.noteGrant(notice.Number)
 	s.cfg.Listener.Notice(notice)
 }
 

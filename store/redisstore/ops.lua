@@ -105,10 +105,9 @@ local function answer(status, detail)
   local r = get(me)
   local number = tonumber(sub(r, NUMBER_AT, NUMBER_END))
   if number > 0 then
-    local reply = {HELD, number, tonumber(sub(r, EXPIRY_AT, EXPIRY_END)) - now, 1, 0, 0, detail or 0}
+    local reply = {HELD, number, tonumber(sub(r, EXPIRY_AT, EXPIRY_END)) - now, 1, 0, want(me, r), detail or 0}
     if select(4, shape(r)) then reply[4] = tally().depth(me, r) end
     if sub(r, JOINED_AT, JOINED_AT) == 'j' then reply[5] = 1 end
-    if keen > 0 then reply[6] = recall().want(me, r, first) end
     return reply
   end
 

@@ -49,20 +49,6 @@ local function shape(r)
   return 'p', tonumber(weight), tonumber(of), owner ~= '-' and owner
 end
 
--- sortsAfter compares bytes. Lua's own comparison follows the server's locale.
-local function sortsAfter(a, b)
-  if a == b then return false end
-  local at = 1
-  while at <= SORTED_BYTES and byte(a, at) == byte(b, at) do at = at + 1 end
-  return (byte(a, at) or -1) > (byte(b, at) or -1)
-end
-
--- isKeen reports whether a ticket lingers or is joint.
-local function isKeen(id)
-  local flags = byte(id, FLAGS_AT) - FLAGS_BYTE
-  return flags > 0 and flags % ORDERED > 0
-end
-
 -- link adds a waiter ahead of the waiter next, or last if that is NONE. body is
 -- the ticket from its expiry to its TTL.
 local function link(id, next, body, request)

@@ -126,6 +126,31 @@ func TestHoldersHearOfThoseWhoWantTheLock(t *testing.T) {
 	assert.Equal(t, store.WantOlder, holder.do(store.Op{Kind: store.Renew, Ticket: joint.Ticket, Known: joint.Number}).Want)
 }
 
+func TestEachGrantSaysWhatTheNextWaiterMakesOfIt(t *testing.T) {
+	t.Parallel()
+	p := newPeer(t, harness.Redis(t).Client()).watch()
+	since := p.beat().Now - 1000
+	holder := p.acquire(store.Held, exclusive, time.Hour)
+	order := []store.Flags{store.Joint, store.Joint, store.Ordered, store.Lingers, store.Joint, 0, store.Lingers}
+	var waiters []*store.Op
+	for i, flags := range order {
+		op := store.Op{Kind: store.Acquire, Ticket: p.ticket(flags), TTL: time.Hour, Request: exclusive, Since: since + int64(i)}
+		waiters = append(waiters, p.do(op))
+	}
+	for i, want := range []store.Want{
+		store.WantNone, store.WantOrdered, store.WantNone, store.WantAny, store.WantPlain, store.WantNone, store.WantNone,
+	} {
+		p.release(holder)
+		grant := p.await(store.Granted)
+		require.Equal(t, waiters[i].Ticket, grant.Ticket)
+		assert.Equal(t, want, grant.Want, "grant %d", i)
+		holder = p.do(store.Op{Kind: store.Renew, Ticket: grant.Ticket, Known: grant.Number, TTL: time.Hour})
+		assert.Equal(t, want, holder.Want, "renewal %d", i)
+	}
+	p.acquire(store.Queued, exclusive, time.Hour)
+	assert.Equal(t, holder.Ticket, p.await(store.Wanted).Ticket)
+}
+
 func TestSomeoneElsesValueIsNamedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

@@ -3,11 +3,6 @@
 
 local R = {}
 
-local function has(id, flag)
-  local flags = byte(id, FLAGS_AT) - FLAGS_BYTE
-  return flags > 0 and flags % (2 * flag) >= flag
-end
-
 -- holders yields each holder's id and ticket, while the call has work to spare.
 local function holders()
   local next = head
@@ -31,25 +26,13 @@ local function post(letter, id, r, text)
   letters[#letters + 1] = message(letter, id, r, text)
 end
 
--- want is Flags.WantedBy, for a holder and a waiter's id.
-function R.want(id, r, waiter)
-  if waiter == NONE then return WANT_NONE end
-  if has(id, JOINT) then
-    local since, heldSince = sub(get(waiter), SINCE_AT, SINCE_END), sub(r, SINCE_AT, SINCE_END)
-    if sortsAfter(heldSince .. id, since .. waiter) then return WANT_OLDER end
-    if has(waiter, ORDERED) then return WANT_ORDERED end
-    if not has(waiter, JOINT) then return WANT_PLAIN end
-  end
-  return has(id, LINGERS) and WANT_ANY or WANT_NONE
-end
-
 -- tellHolders tells those that need to know that the operation's ticket has queued.
 function R.tellHolders()
   local left = keen
   for id, r in holders() do
     if isKeen(id) then
-      local want = R.want(id, r, me)
-      if want ~= WANT_NONE and byte(r, KEPT_AT) == ZERO_BYTE then post('W', id, r, want) end
+      local why = wantOf(id, r, me, get(me))
+      if why ~= WANT_NONE and byte(r, KEPT_AT) == ZERO_BYTE then post('W', id, r, why) end
       left = left - 1
       if left == 0 then return end
     end

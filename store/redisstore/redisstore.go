@@ -42,6 +42,8 @@ type session struct {
 	sentinels *sentinelWatch
 
 	firstMark, firstState any // the keys of tag 0, boxed once
+	// passed is the number of a grant that was lately heard of, if all names share one mark.
+	passed atomic.Int64
 	// greeted has the addresses at which greet has admitted groups.
 	greeted sync.Map
 	// policy is the last server's eviction policy, as INFO gives it.
@@ -103,6 +105,14 @@ func (s *session) Close() {
 }
 
 func (s *session) raiseDoubt() { s.cfg.Listener.Doubt() }
+
+// noteGrant spares later operations a Floor that the mark has passed, which would
+// keep them from the script's short cuts.
+func (s *session) noteGrant(number int64) {
+	if number != 0 && !s.slotted() {
+		s.passed.Store(number)
+	}
+}
 
 func (s *session) Shard(name string) string {
 	if !s.slotted() {

@@ -53,7 +53,7 @@ var constants = map[string]any{
 	"YOUNG":              3 * time.Second,         // the uptime under which holders may have yet to come back
 	"CLOCK_SLACK":        2 * time.Millisecond,    // by which a key's expiry and TIME may differ
 
-	"BUDGET":         1000, // tickets that a call may read, at about 3 µs each
+	"BUDGET":         500,  // tickets that a call may read, at about 3 µs each
 	"ALLOWANCE":      8,    // more that each of its operations may read
 	"BYTES_A_TICKET": 1000, // copied in the time of reading one
 	"SORTED_BYTES":   64,   // that settle the order of ranks and of notes
@@ -70,8 +70,10 @@ var constants = map[string]any{
 	"WAITING":      strings.Repeat("0", 16), // a waiter's number
 	"STAND_IN":     "-STAND-IN-",            // and the evicted number make a stand-in's id
 	"UNDER_POLICY": underPolicy,
-	"PLAIN":        "^x 1 0 %- 0 ", // a request that is exclusive, with no owner, minimum hold or Since
+	"PLAIN":        "^x 1 0 %- (%d+)", // a request that is exclusive and has no owner; its minimum hold or Since
 	"TRACE":        "^. %d+ %d+ %S+ %d+ (%x+)",
+
+	"NO_FLOOR_OR_SINCE": strings.Repeat("0", opSince.to-opFloor.from),
 
 	"TICKET_LEN": store.TicketLen, "CLIENT_LEN": store.ClientLen, "MARK_LEN": 16, "SINCE_LEN": 13,
 	"ENTRY_LEN": 1 + 32 + 16 + store.TicketLen + 1, "ZERO_BYTE": '0', "PERMITS_BYTE": store.Permits,
