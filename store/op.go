@@ -226,8 +226,8 @@ type Reply struct {
 
 	// Pause is how much longer the server grants nothing, for Paused, Queued and a Beat.
 	Pause time.Duration
-	// Sent, unless zero, is when the attempt that a Beat's reply answers went out. Pause
-	// counts from no earlier than that, however long Do had been trying.
+	// Sent, unless zero, is when the attempt that gave Now went out. Now is no earlier,
+	// and Pause counts from no earlier, however long Do had been trying.
 	Sent time.Time
 	// Epoch, for a Beat, changes whenever a pause begins or begins anew. It is 0 if
 	// there has been none.

@@ -117,7 +117,7 @@ func (e *Engine) exchange(ctx context.Context, messages []*message) {
 	now := time.Now()
 	for _, m := range messages {
 		if m.Err == nil && m.Now != 0 {
-			e.readClock(m.Name, m.Now, sent, now)
+			e.readClock(m.Name, m.Now, later(sent, m.Sent), now)
 		}
 		switch {
 		case m.group != nil:

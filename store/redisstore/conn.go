@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,12 +20,20 @@ type conn struct {
 	// dials counts the times that go-redis asked for a socket. It asks again when
 	// it finds, before a request, that the first is closed or too old.
 	dials atomic.Int32
+	// busy is held for a request, since go-redis logs it if its client is closed under one.
+	busy sync.Mutex
 	// limit is the context of the request in flight.
 	limit deadline
 
-	// The node's mutex guards these.
-	era       int
-	idleSince time.Time
+	// silent says that it was closed because its request got no answer.
+	silent atomic.Bool
+
+	// The pool's mutex guards these.
+	vigil
+	era int
+	// uses counts its requests since reviewed.
+	uses     int
+	reviewed time.Time
 }
 
 // deadline is a context with no timer: the socket enforces it.
@@ -100,6 +109,8 @@ func (n *node) introduce(ctx context.Context, c *conn) error {
 // the error, if any, that leaves the connection unfit for more. The server's
 // errors are in the commands.
 func (c *conn) process(by time.Time, cmds []redis.Cmder) error {
+	c.busy.Lock()
+	defer c.busy.Unlock()
 	c.limit.at = by
 	if len(cmds) == 1 {
 		_ = c.Process(&c.limit, cmds[0])
@@ -123,6 +134,8 @@ func (c *conn) process(by time.Time, cmds []redis.Cmder) error {
 
 // close also interrupts a request in flight.
 func (c *conn) close() {
-	_ = c.Close()
 	_ = c.socket.Close()
+	c.busy.Lock()
+	defer c.busy.Unlock()
+	_ = c.Close()
 }

@@ -36,8 +36,6 @@ type call struct {
 	// away named that one, for one attempt.
 	node   *node
 	asking bool
-	// late says that an attempt timed out, so the next gets longer than its neighbours.
-	late bool
 	// err is why the last attempt failed as a whole.
 	err error
 }
@@ -148,9 +146,6 @@ func (s *session) sendTo(ctx context.Context, n *node, calls []*call) {
 		r.urgent = r.urgent || slices.ContainsFunc(c.ops, (*store.Op).Urgent)
 		r.work += time.Duration(len(c.ops)) * opWork
 	}
-	if calls[0].late {
-		r.work += minPatience
-	}
 	wait := s.addWait(ctx, &r, calls)
 
 	n.uses.Add(1)
@@ -168,7 +163,6 @@ func (s *session) sendTo(ctx context.Context, n *node, calls []*call) {
 // fail gives all of c's operations one error. ran says that they may have run.
 func (c *call) fail(err error, ran bool) {
 	c.err = err
-	c.late = c.late || ran && errors.Is(err, store.ErrUnanswered)
 	if ran {
 		c.resend()
 	}
@@ -203,7 +197,7 @@ func (c *call) decode(sent time.Time, unconfirmed error) {
 	for i, op := range c.ops {
 		op.Final = false
 		decodeReply(op, at[any](replies, i))
-		if op.Kind == store.Beat {
+		if op.Now != 0 {
 			op.Sent = sent
 		}
 		if op.Err == nil && op.Status == store.Held && op.Kind != store.Restore {

@@ -17,7 +17,7 @@ import (
 
 var (
 	errStale        = errors.New("the connection to Redis was closed")
-	errReplaced     = errors.New("the connections to Redis were replaced")
+	errReplaced     = fmt.Errorf("%w, and the connections to Redis were replaced", store.ErrUnanswered)
 	errNoConnection = fmt.Errorf("%w: no connection to Redis is ready", store.ErrUnanswered)
 	errReplica      = errors.New("READONLY: the server is a replica, and locks need the primary (is ReplicaOnly set?)")
 	errSentinel     = errors.New("the server is a sentinel, and needs redis.NewFailoverClient")
@@ -90,8 +90,8 @@ var errAgain = errors.New("the request was redirected")
 const (
 	// maxRedirects is how many attempts may follow one another with no pause.
 	maxRedirects = 8
-	// After the first failure, attempts go on for retryFor; those that get no answer
-	// for twice the server's patience, but at most unansweredFor.
+	// After the first failure, attempts go on for retryFor. Those that get no answer
+	// go on for three times the server's patience in all, but at most unansweredFor.
 	retryFor      = time.Second
 	unansweredFor = 5 * time.Second
 )
@@ -99,11 +99,12 @@ const (
 // persist repeats attempt while its error may pass, for a few seconds at most.
 // It returns the last error.
 func (s *session) persist(ctx context.Context, attempt func() error) error {
+	began := time.Now()
 	err := attempt()
 	if err == nil {
 		return nil
 	}
-	began := time.Now()
+	failed := time.Now()
 	pauses := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMultiplier(2), backoff.WithMaxInterval(200*time.Millisecond))
 	for redirects := 0; err != nil && ctx.Err() == nil && passing(err); err = attempt() {
@@ -111,11 +112,13 @@ func (s *session) persist(ctx context.Context, attempt func() error) error {
 			redirects++
 			continue
 		}
-		limit := retryFor
-		if errors.Is(err, store.ErrUnanswered) || errors.Is(err, errReplaced) {
-			limit = min(2*s.patience(), unansweredFor)
+		end := failed.Add(retryFor)
+		if errors.Is(err, errReplaced) {
+			end = failed.Add(min(2*s.patience(), unansweredFor))
+		} else if errors.Is(err, store.ErrUnanswered) {
+			end = began.Add(min(3*s.patience(), unansweredFor))
 		}
-		if time.Since(began) > limit {
+		if time.Now().After(end) {
 			break
 		}
 		select {

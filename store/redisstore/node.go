@@ -14,6 +14,8 @@ const (
 	// A request may take three of the recent round trips, within these limits.
 	minPatience = time.Second
 	maxPatience = 4 * time.Second
+	// overtime is how much longer it may take while the server answers nobody.
+	overtime = 3 * time.Second
 )
 
 // node is one primary, or the one address behind which there is one.
@@ -36,6 +38,7 @@ func (s *session) newNode(addr string, options *redis.Options) *node {
 	n.pool = pool{
 		open:      n.connect,
 		onRenewed: s.raiseDoubt,
+		onOverdue: func() { s.refresh(n) },
 		room:      make(chan struct{}, maxOrdinary),
 		conns:     map[*conn]struct{}{},
 		closed:    s.life.Err() != nil,
@@ -50,7 +53,7 @@ func (n *node) observe(took time.Duration) {
 	n.roundTrip.Store(max(int64(took), (int64(took)+n.roundTrip.Load())/2))
 }
 
-// patience is how long a request may take before its connection counts as silent.
+// patience is how long a request may take before it is overdue.
 func (n *node) patience() time.Duration {
 	return min(max(3*time.Duration(n.roundTrip.Load()), minPatience), maxPatience)
 }
@@ -73,16 +76,18 @@ func (n *node) run(ctx context.Context, r request) (sent time.Time, err error) {
 	defer n.done(r.urgent)
 
 	began := time.Now()
-	by := began.Add(n.patience() + r.work)
+	patience := n.patience() + r.work
+	by := began.Add(patience + overtime)
 	end, hurried := ctx.Deadline()
 	hurried = hurried && end.Before(by) && !r.urgent // its answer is worth having, even late
 	if hurried {
 		by = end
 	}
+	n.watch(c, began, patience)
 	err = c.process(by, r.cmds)
 	switch {
 	case err == nil:
-		n.observe(max(0, time.Since(began)-r.work))
+		n.observe(min(max(0, time.Since(began)-r.work), patience-r.work)) // a stall says little of the link
 		n.put(c)
 	case errors.Is(err, errStale):
 		n.discard(c)
@@ -92,8 +97,10 @@ func (n *node) run(ctx context.Context, r request) (sent time.Time, err error) {
 		err = context.DeadlineExceeded
 	case timedOut(err):
 		err = unanswered(by.Sub(began))
-		n.observe(minPatience) // the server may only be overloaded, and resending adds to that
 		n.fail(c)
+	case c.silent.Load():
+		err = errReplaced
+		n.session.checkSubscription(n)
 	case !n.fail(c):
 		err = errReplaced
 	}

@@ -14,9 +14,13 @@ const (
 	// node. The rest of maxConns is kept for those that are.
 	maxOrdinary = 8
 	maxConns    = 24
-	// maxIdle is how long any connection but the last stays open without use. The
+	// A connection that has had fewer than leastUses in a reviewEvery is closed. The
 	// last is kept because a new one may not be had, as while the sentinels are down.
-	maxIdle = 5 * time.Second
+	reviewEvery = 5 * time.Second
+	leastUses   = 8
+	// A dial takes longer than a request, so the pool grows only once a request has
+	// waited for growAfter, or more than leastUses have waited between two trims.
+	growAfter = 50 * time.Millisecond
 
 	// takeLimit is how long a request waits for a connection before it looks again
 	// at where it should go. While the server answers others it waits up to busyLimit.
@@ -37,6 +41,8 @@ type pool struct {
 	open func(context.Context) (*conn, error)
 	// onRenewed reports the first new connection after a failure.
 	onRenewed func()
+	// onOverdue is called time and again while a request is overdue.
+	onOverdue func()
 	// room has an element for each further request that may be in flight, other than
 	// the urgent ones.
 	room chan struct{}
@@ -49,15 +55,22 @@ type pool struct {
 	waiters []*waiter // the urgent ones first
 	dials   []*dial   // at most two: the oldest and the latest
 	dialing int       // goroutines, cancelled or not
-	// era rises at each failure. A connection of an earlier era is not used again.
-	era    int
-	failed bool
+	// waits counts the requests that have waited since the last trim, and overdue
+	// those that are so now.
+	waits, overdue int
+	// era rises at each failure and each overdue request. A connection of an earlier era
+	// is not used again, unless it was overdue and has been answered after all.
+	era int
+	// dialedEra is that of the last new connection, and failed says that a failure has come since.
+	dialedEra int
+	failed    bool
 	// closed says that no connection is kept idle.
 	closed bool
 }
 
 type waiter struct {
 	urgent bool
+	since  time.Time
 	ready  chan struct{}
 	conn   *conn
 	err    error
@@ -125,7 +138,8 @@ func (p *pool) takeIdle(urgent bool) (*conn, *waiter) {
 		p.idle = slices.Delete(p.idle, last, last+1)
 		return c, nil
 	}
-	w := &waiter{urgent: urgent, ready: make(chan struct{})}
+	w := &waiter{urgent: urgent, since: time.Now(), ready: make(chan struct{})}
+	p.waits++
 	place := len(p.waiters)
 	for urgent && place > 0 && !p.waiters[place-1].urgent {
 		place--
@@ -136,6 +150,12 @@ func (p *pool) takeIdle(urgent bool) (*conn, *waiter) {
 }
 
 func (p *pool) await(ctx context.Context, w *waiter) (*conn, error) {
+	impatient := time.AfterFunc(growAfter, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.grow()
+	})
+	defer impatient.Stop()
 	err := p.wait(ctx, w.ready)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -145,17 +165,25 @@ func (p *pool) await(ctx context.Context, w *waiter) (*conn, error) {
 	}
 	p.waiters = slices.Delete(p.waiters, i, i+1)
 	if p.closed && len(p.waiters) == 0 && ctx.Err() != nil {
-		p.dropUnused()
+		p.cancelDials()
 	}
 	return nil, err
 }
 
-// grow starts a dial if a request waits and no dial is in good time.
+// short reports whether the pool needs one more connection.
+func (p *pool) short(now time.Time) bool {
+	if !p.hasCurrent() {
+		return len(p.waiters)+p.overdue > 0
+	}
+	return slices.ContainsFunc(p.waiters, func(w *waiter) bool { return p.waits > leastUses || now.Sub(w.since) >= growAfter })
+}
+
+// grow starts a dial if the pool is short and no dial is in good time.
 func (p *pool) grow() {
-	if len(p.waiters) == 0 || len(p.conns)+len(p.dials) >= maxConns || p.dialing >= maxDialing {
+	now := time.Now()
+	if !p.short(now) || len(p.conns)+len(p.dials) >= maxConns || p.dialing >= maxDialing {
 		return
 	}
-	now := time.Now()
 	if len(p.dials) > 0 && (p.hasCurrent() || now.Before(p.dials[len(p.dials)-1].overdue)) {
 		return
 	}
@@ -198,7 +226,9 @@ func (p *pool) dialed(d *dial, c *conn, err error) (renewed bool) {
 	}
 	renewed = p.failed
 	p.failed = false
+	p.dialedEra = p.era
 	c.era = p.era
+	c.reviewed = time.Now()
 	p.conns[c] = struct{}{}
 	p.offer(c)
 	p.grow()
@@ -227,6 +257,11 @@ func (p *pool) put(c *conn) {
 	p.answers.Add(1)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	c.uses++
+	if p.unwatch(c) { // the server was only slow
+		c.era = p.era
+		p.cancelDials()
+	}
 	p.offer(c)
 }
 
@@ -243,13 +278,13 @@ func (p *pool) offer(c *conn) {
 	case p.closed:
 		p.drop(c)
 	default:
-		c.idleSince = time.Now()
 		p.idle = append(p.idle, c)
 	}
 }
 
 // drop closes c in the background, since closing TLS can block.
 func (p *pool) drop(c *conn) {
+	p.unwatch(c)
 	delete(p.conns, c)
 	go c.close()
 }
@@ -272,6 +307,7 @@ func (p *pool) retire(c *conn) (began bool) {
 	began = c.era == p.era
 	if began {
 		p.nextEra()
+		p.cancelDials()
 	}
 	p.grow()
 	return began
@@ -282,6 +318,7 @@ func (p *pool) abandon() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.nextEra()
+	p.cancelDials()
 	for c := range p.conns {
 		p.drop(c)
 	}
@@ -291,28 +328,40 @@ func (p *pool) abandon() {
 func (p *pool) nextEra() {
 	p.era++
 	p.failed = true
-	p.dropUnused()
+	p.dropIdle()
 }
 
-func (p *pool) dropUnused() {
+func (p *pool) dropIdle() {
 	for _, c := range p.idle {
 		p.drop(c)
 	}
 	p.idle = nil
+}
+
+func (p *pool) cancelDials() {
 	for _, d := range p.dials {
 		d.cancel()
 	}
 	p.dials = nil
 }
 
-// trim closes the connections that have been idle for too long.
+// trim closes the connections that are hardly used.
 func (p *pool) trim() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for len(p.idle) > 1 && time.Since(p.idle[0].idleSince) > maxIdle {
-		p.drop(p.idle[0])
-		p.idle = slices.Delete(p.idle, 0, 1)
-	}
+	p.waits = 0
+	p.idle = slices.DeleteFunc(p.idle, func(c *conn) bool {
+		if time.Since(c.reviewed) < reviewEvery {
+			return false
+		}
+		spare := c.uses < leastUses && len(p.conns) > 1
+		if spare {
+			p.drop(c)
+		}
+		c.uses = 0
+		c.reviewed = time.Now()
+		return spare
+	})
 }
 
 // close leaves the pool working, but with each connection closed after its use.
@@ -320,6 +369,7 @@ func (p *pool) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
-	p.dropUnused()
+	p.dropIdle()
+	p.cancelDials()
 	p.grow()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -119,6 +120,7 @@ func TestAStallKeepsTheSubscriptionAndLeavesNoConnections(t *testing.T) {
 	l.join(u)
 	subscribed(t, server, "a", 1)
 	widen(t, u, network, 6)
+	before := network.Stats().Open
 
 	require.NoError(t, server.Pause())
 	var callers sync.WaitGroup
@@ -128,13 +130,31 @@ func TestAStallKeepsTheSubscriptionAndLeavesNoConnections(t *testing.T) {
 		})
 	}
 	time.Sleep(3 * time.Second)
-	assert.LessOrEqual(t, network.Stats().Open, 4, "the subscription, two dials, and one that is being closed")
+	assert.LessOrEqual(t, network.Stats().Open, before+3, "two dials, and one that is being closed")
 	require.NoError(t, server.Resume())
 	callers.Wait()
 
 	harness.Eventually(t, "the extra connections are closed", func() bool { return network.Stats().Open <= 3 })
 	assert.Empty(t, u.had(hooks.Fallback))
 	l.unharmed()
+}
+
+func TestARequestOutlastsAStallWithoutBeingSentAgain(t *testing.T) {
+	t.Parallel()
+	server := testenv.NewRedis(t)
+	u := newUser(t, server.Client())
+	require.NoError(t, u.lock(t, "warm").Unlock(t.Context()))
+	admin := server.Client()
+	require.NoError(t, admin.ConfigSet(t.Context(), "slowlog-log-slower-than", "0").Err())
+
+	require.NoError(t, server.Pause())
+	time.AfterFunc(2*time.Second, func() { assert.NoError(t, server.Resume()) })
+	_, err := u.Inspect(t.Context(), "a")
+	require.NoError(t, err)
+	commands, err := admin.SlowLogGet(t.Context(), 128).Result()
+	require.NoError(t, err)
+	commands = slices.DeleteFunc(commands, func(c redis.SlowLog) bool { return !slices.Contains(c.Args, "inspect") })
+	assert.Len(t, commands, 1)
 }
 
 func TestARenewalDoesNotWaitBehindOtherRequests(t *testing.T) {
