@@ -56,6 +56,9 @@ const (
 	// Heartbeat is how often a client that holds or waits sends a Beat. Without
 	// notices it also asks about each name that it waits for at least this often.
 	Heartbeat = 500 * time.Millisecond
+	// NewWaiter is how long a waiter does without a [Due] notice. Its client asks about
+	// it once after that.
+	NewWaiter = 200 * time.Millisecond
 	// StallGrace is how long waiters have to be heard after a stall of the server.
 	StallGrace = time.Second
 	// RecoveryPause is how long a server that may have lost data grants nothing.
@@ -179,8 +182,8 @@ const (
 	// Granted says that the ticket was granted its whole TTL, with Number, until At.
 	Granted NoticeKind = iota + 1
 	// Due tells the first waiter that a holder may expire at At. It is sent when the
-	// first waiter changes or that time comes forward, unless the waiter was named in
-	// the last 2.5 s and the time is over 3 s away: it then asks soon enough by itself.
+	// first waiter changes or that time comes forward, unless the waiter is younger than
+	// [NewWaiter] and the time is over 3 s away: it then asks soon enough by itself.
 	Due
 	// Evicted says that Evict, Seize or Restore took the lock from the ticket.
 	Evicted

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"math/rand/v2"
 	"time"
 
 	"github.com/batonlock/baton/store"
@@ -11,7 +12,7 @@ const (
 	// asks every checkEvery, but only maxChecks of them in one heartbeat, so that
 	// sleeping waiters cost the server no more when there are more of them.
 	checkEvery = 2 * time.Second
-	maxChecks  = 16
+	maxChecks  = 2
 	// maxNotes bounds the notes that go out in one heartbeat.
 	maxNotes = 4096
 	// maxBeats bounds a group's unanswered Beats.
@@ -34,12 +35,19 @@ type group struct {
 	// beats counts those that are unanswered, and failing says that the last one failed.
 	beats   int
 	failing bool
+	// answered is when the last one was.
+	answered time.Time
 	// epoch is the last that a Beat returned, and stale says that it has changed since
 	// the tickets were last checked.
 	epoch int64
 	stale bool
 	// restoreBy, unless zero, is when a holder that the server has not confirmed is lost.
 	restoreBy time.Time
+}
+
+// behind reports whether g's server has stopped answering Beats.
+func (g *group) behind(now time.Time) bool {
+	return g.failing || g.beats > 0 && now.Sub(g.answered) > 2*store.Heartbeat
 }
 
 // pulse is the Engine as its heart's alarm sees it.
@@ -117,10 +125,11 @@ func (u *upkeep) visit(t *ticket, now time.Time) {
 	if t.state == sending {
 		return
 	}
+	behind := g.behind(now) // what it is sent now would only add to its backlog
 	if t == line.first() {
-		u.checkLine(line, now)
+		u.checkLine(line, behind, now)
 	}
-	if t.unanswered > 0 || t.shaky && g.failing {
+	if t.unanswered > 0 || behind && (t.shaky || t.state == queued) {
 		return
 	}
 	switch {
@@ -132,14 +141,12 @@ func (u *upkeep) visit(t *ticket, now time.Time) {
 	}
 }
 
-func (u *upkeep) checkLine(line *line, now time.Time) {
+func (u *upkeep) checkLine(line *line, behind bool, now time.Time) {
 	u.waitingLines++
 	switch first := line.first(); {
 	case !u.engine.link.up:
 		line.poll.by(u.engine, line, now.Add(store.Heartbeat))
-	case now.Sub(later(line.checked, first.since)) < checkEvery:
-	case line.checked.IsZero():
-		line.check(now) // once for each wait, so it is not rationed
+	case behind, now.Sub(later(line.checked, first.since)) < checkEvery:
 	case u.checks < maxChecks:
 		u.checks++
 		line.check(now)
@@ -148,11 +155,18 @@ func (u *upkeep) checkLine(line *line, now time.Time) {
 
 // beaten applies the reply to a Beat.
 func (e *Engine) beaten(m *message, sent, now time.Time) {
-	m.group.beats--
-	m.group.failing = m.Err != nil
+	g := m.group
+	stalled := g.failing || now.Sub(later(sent, g.answered)) > 2*store.Heartbeat
+	g.beats--
+	g.failing = m.Err != nil
 	if m.Err != nil {
 		e.heart.next.backOff(e, (*pulse)(e))
 		return
 	}
-	e.noteEpoch(m.group, &m.Reply, sent, now)
+	g.answered = now
+	if stalled {
+		// Every client hears at this moment, and has upkeep to make up for.
+		e.heart.next.by(e, (*pulse)(e), now.Add(rand.N(store.Heartbeat/2)))
+	}
+	e.noteEpoch(g, &m.Reply, sent, now)
 }

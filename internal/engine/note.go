@@ -93,7 +93,8 @@ func (t *ticket) newNote(n note) string {
 }
 
 // needsNote reports whether the heartbeat should describe t: if it has lasted and
-// changed, or if the line's count of callers has.
+// changed, or if the line's count of callers has. A waiter's first note is also the
+// question that [store.NewWaiter] relies on, which is shorter than the window.
 func (t *ticket) needsNote(now time.Time) bool {
 	line := t.party.line
 	line.lasting = true

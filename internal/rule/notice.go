@@ -1,10 +1,14 @@
 package rule
 
-import "github.com/batonlock/baton/store"
+import (
+	"time"
 
-// A waiter that was named within lately needs no Due for a time beyond soon.
+	"github.com/batonlock/baton/store"
+)
+
+// A waiter that queued within lately needs no Due for a time beyond soon.
 const (
-	lately = 2_500_000
+	lately = int64(store.NewWaiter / time.Microsecond)
 	soon   = 3_000_000
 )
 
@@ -59,7 +63,7 @@ func (q *Queue) announce(before front, told *Ticket) {
 	switch now := q.front(); {
 	case now.first == nil || now.first == told || now.due == never:
 	case now.first == before.first && now.due >= before.due:
-	case now.first.namedAt() > q.Now-lately && now.due > q.Now+soon:
+	case now.first.Since > q.Now-lately && now.due > q.Now+soon:
 	default:
 		q.notify(now.first, store.Notice{Kind: store.Due, At: (now.due + 999) / 1000})
 	}

@@ -145,8 +145,8 @@ local function remind()
     if time >= now + SOON_WITHOUT_BEATS then return end
   elseif time > now + SOON then
     -- Waiters are in order of age, so the last that was let in often spares a read.
-    if lastSince and now - lastSince < RECENT then return end
-    if time == NEVER or now + ASLEEP - sub(get(first), EXPIRY_AT, EXPIRY_END) < RECENT then return end
+    if lastSince and now - lastSince < NEW_WAITER then return end
+    if time == NEVER or now - sub(get(first), SINCE_AT, SINCE_END) < NEW_WAITER then return end
   end
   send(key, first, true, format('w%s%013d%s', first, time, WAITING))
 end

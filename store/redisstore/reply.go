@@ -103,6 +103,9 @@ func decodeArray(op *store.Op, v values) {
 		r.Now = at[int64](v, 1)
 		r.Left = store.WaitTTL
 		r.Wake = v.duration(2)
+		if r.Wake > 0 {
+			r.Wake += time.Millisecond // the script's times are rounded down
+		}
 		r.Ahead = int(at[int64](v, 3))
 		r.Pause = v.duration(4)
 		r.Holder = at[string](v, 5)

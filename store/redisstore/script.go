@@ -34,6 +34,7 @@ var constants = map[string]any{
 	"WANT_PLAIN": store.WantPlain, "WANT_OLDER": store.WantOlder,
 
 	"WAIT_TTL":       store.WaitTTL,
+	"NEW_WAITER":     store.NewWaiter,
 	"STALL_GRACE":    store.StallGrace,
 	"RECOVERY_PAUSE": store.RecoveryPause,
 	"TURN_WINDOW":    store.TurnWindow,
@@ -43,8 +44,7 @@ var constants = map[string]any{
 	"RETRY":              50 * time.Millisecond,   // between a waiter's requests while its lock cannot be settled
 	"REVISIT":            time.Second,             // between two beats' looks at a lock that is in doubt
 	"LATELY":             time.Second,             // a ticket named since then is alive, and younger than any pause
-	"RECENT":             2500 * time.Millisecond, // see store.Due
-	"SOON":               3 * time.Second,         // likewise
+	"SOON":               3 * time.Second,         // see store.Due
 	"SOON_WITHOUT_BEATS": 1400 * time.Millisecond, // two renewals of such a waiter
 	"STALL":              2 * store.Heartbeat,     // the shortest silence that is a stall
 	"HEARD_SLACK":        200 * time.Millisecond,  // how far the state's time may lag, to spare most beats a write
