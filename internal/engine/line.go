@@ -133,6 +133,7 @@ func (l *line) dequeue(t *ticket) {
 	case len(l.queued) == 0:
 		e.session.Unwatch(l.name)
 		l.poll.clear(e)
+	case t.state == granted && t.mode == store.Exclusive: // the line is checked at its release
 	case wasFirst && !e.link.up:
 		l.poll.backOff(e, l)
 	}
@@ -232,7 +233,7 @@ func (l *line) checkAll(now time.Time) {
 func (l *line) planCheck(reply *store.Reply, sent time.Time) {
 	e := l.engine
 	if reply.Wake > 0 {
-		l.poll.by(e, l, sent.Add(reply.Wake+time.Millisecond))
+		l.poll.by(e, l, sent.Add(reply.Wake))
 	}
 	if reply.Pause > 0 {
 		l.poll.by(e, l, time.Now().Add(reply.Pause+time.Millisecond))
@@ -252,6 +253,10 @@ func (l *line) full(p *party) bool {
 	places := l.engine.places
 	if places == 0 || p.kind != store.Acquire || !p.takesPlaces() || p.ticketed {
 		return false
+	}
+	// The backlog waits for a holder's release, with which its next ticket shares a write.
+	if p.heldBack && l.placed > 0 && l.head.Mode == store.Exclusive && l.head.granted() != nil {
+		places--
 	}
 	return l.placed >= places+p.Size/p.Weight || l.crowd != nil && len(l.backlog) > 0 && l.backlog[0] != p
 }

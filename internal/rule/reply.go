@@ -74,10 +74,12 @@ func (q *Queue) queued(t *Ticket, op *store.Op) store.Reply {
 		next = min(next, end)
 	}
 	// Nobody tells a waiter of a release, and its backoff knows only how long it
-	// has waited. So it is also woken in proportion to the hold's age and its own
-	// place: promptly near the head of a moving queue, seldom behind a long hold.
-	pace := max(min(q.Now-q.count().latest, int64(time.Hour/time.Microsecond))/4, minWake)
-	r.Wake = duration(min(next-q.Now, int64(ahead+1)*pace))
+	// has waited. So it is also woken in proportion to the hold's age: promptly in a
+	// moving queue, seldom behind a long hold. It sleeps for less than that age wherever
+	// it stands, or one waiter that overslept would make others oversleep for longer.
+	age := min(q.Now-q.count().latest, int64(time.Hour/time.Microsecond))
+	pause := max(age/4*int64(min(ahead+1, 2)), int64(ahead+1)*minWake)
+	r.Wake = duration(min(next-q.Now, pause))
 	r.Far = ahead >= farPlace
 	return r
 }

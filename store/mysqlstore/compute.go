@@ -44,7 +44,7 @@ func (b *batch) compute(r *row, v *view) bool {
 	}
 	for _, j := range r.jobs {
 		if j.Status == store.Queued {
-			b.pace.slow(&j.Reply, j.Ahead-len(q.Holders))
+			b.pace.slow(&j.Reply, j.Ahead-len(q.Holders), b.hint(r.id).follow(j, v.received))
 		}
 	}
 	if signatures, ok := polls.signatures(q); ok {

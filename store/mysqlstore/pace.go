@@ -14,6 +14,10 @@ import (
 const (
 	// leastHandOver is about the least time that passing a lock to another client takes.
 	leastHandOver = 700 * time.Microsecond
+	// maxStep bounds what a slow queue can make a waiter oversleep once it is fast.
+	maxStep = 4 * time.Millisecond
+	// smoothing is how many hand-overs the last estimate of a step counts as.
+	smoothing = 32
 	// moving is the Wake below which a queue counts as moving.
 	moving = 200 * time.Millisecond
 	// maxRest bounds the pause after a collision.
@@ -29,13 +33,41 @@ func (p *pace) note(read time.Duration) {
 	p.read.Store(int64(min(read, last+last/4)))
 }
 
+// progress is where a ticket last stood in its queue.
+type progress struct {
+	ticket string
+	ahead  int
+	since  time.Time
+	// step is about how long the queue takes to move by one.
+	step time.Duration
+}
+
+// follow learns from a Queued reply, and returns the queue's step.
+func (h *hint) follow(j *job, now time.Time) time.Duration {
+	next := progress{ticket: j.Ticket, ahead: j.Ahead, since: now, step: maxStep / 2}
+	if last := h.progress.Load(); last != nil {
+		next.step = last.step
+		moved := last.ahead - j.Ahead
+		switch {
+		case last.ticket != j.Ticket || moved < 0:
+		case moved == 0:
+			return last.step
+		default:
+			step := min(now.Sub(last.since)/time.Duration(moved), maxStep)
+			next.step += (step - last.step) * time.Duration(moved) / time.Duration(moved+smoothing)
+		}
+	}
+	h.progress.Store(&next)
+	return next.step
+}
+
 // slow spaces the polls of a Queued ticket that has some waiters ahead of it. It
-// asks again in about half the time that their hand-overs take.
-func (p *pace) slow(reply *store.Reply, waiters int) {
+// asks again in a little over half the time that their hand-overs take.
+func (p *pace) slow(reply *store.Reply, waiters int, step time.Duration) {
 	if waiters <= 0 {
 		return
 	}
-	each := max(leastHandOver, 2*time.Duration(p.read.Load()))
+	each := max(leastHandOver, time.Duration(p.read.Load()), step*3/5)
 	reply.Wake = max(reply.Wake, time.Duration(waiters)*each)
 	// In a moving queue the client's backoff would only add polls.
 	reply.Far = reply.Far || reply.Wake < moving
@@ -52,6 +84,11 @@ func (r *row) rest(start, end time.Time, luck float64) {
 	}
 	if doublings >= 0 {
 		longest := min(end.Sub(start)<<min(doublings, 8), maxRest)
+		for _, j := range r.jobs {
+			if j.computed && j.Status == store.Queued && j.Wake > 0 {
+				longest = min(longest, j.Wake) // or its turn could come while it rests
+			}
+		}
 		r.due = end.Add(time.Duration(luck * float64(longest)))
 	}
 }

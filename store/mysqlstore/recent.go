@@ -21,8 +21,9 @@ const (
 type hint struct {
 	// crowded says that the row had several tickets, so releaseSole would be a
 	// wasted round trip.
-	crowded atomic.Bool
-	recent  atomic.Pointer[recent]
+	crowded  atomic.Bool
+	progress atomic.Pointer[progress]
+	recent   atomic.Pointer[recent]
 }
 
 // recent is a contended row as the session left it during one of its own holds.
