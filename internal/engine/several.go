@@ -150,7 +150,7 @@ func (a *attempt) withdrawing() bool {
 	return a.blockedOn != nil
 }
 
-// losePatience has a joint call start again in order, with the rank that it has.
+// losePatience has a joint call go on in order, with the rank that it has.
 func (a *attempt) losePatience(now time.Time) {
 	lacking := a.firstLacking()
 	holdsAny := a.unanswered < a.asked
@@ -165,7 +165,13 @@ func (a *attempt) losePatience(now time.Time) {
 		}
 	}
 	a.rank = a.lease.holds[a.order[lacking]].party.rank
-	a.withdraw(0, now)
+	if a.cohort.blocks == store.WantNone {
+		// The grant of the first name that it lacks may be on its way.
+		a.withdraw(lacking+1, now)
+		a.unanswered = 1
+	} else {
+		a.withdraw(0, now) // an Ordered ticket hurries the joint calls in its own way
+	}
 	a.goInOrder()
 }
 
