@@ -30,7 +30,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "16") // the tests mostly sleep
+	_ = flag.Set("test.parallel", "32") // the tests mostly sleep
 	goleak.VerifyTestMain(m)
 }
 
@@ -257,6 +257,7 @@ func TestASubscriptionLeftOnAnOldPrimaryIsAFailure(t *testing.T) {
 }
 
 func TestAQuietConnectionIsKept(t *testing.T) {
+	t.Parallel()
 	for name, delay := range map[string]time.Duration{"near": 0, "far": 300 * time.Millisecond} {
 		t.Run(name, func(t *testing.T) {
 			r := started(t)

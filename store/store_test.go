@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/internal/memstore"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 	"github.com/batonlock/baton/store"
@@ -20,7 +21,7 @@ import (
 	"github.com/batonlock/baton/store/redisstore"
 )
 
-var seeds = flag.Uint64("seeds", 60, "how many random scripts to play")
+var seeds = flag.Uint64("seeds", harness.Size[uint64](18, 60), "how many random scripts to play")
 
 const (
 	client  = "CLIENT0000000000"

@@ -45,7 +45,7 @@ func TestMain(m *testing.M) {
 	if err != nil {
 		fmt.Println(err)
 	} else {
-		code = harness.Run(m, 16)
+		code = harness.Run(m, harness.Size(32, 16))
 	}
 	_ = os.RemoveAll(dir)
 	os.Exit(code)

@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"context"
+	"os"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -14,6 +15,8 @@ import (
 	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/store"
 )
+
+func TestMain(m *testing.M) { os.Exit(harness.Run(m, 16)) }
 
 // trip is the length of a round trip in a site.
 const trip = time.Millisecond

@@ -17,7 +17,7 @@ import (
 	"github.com/batonlock/baton/store"
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.RunWithoutLeaks(m, 24)) }
+func TestMain(m *testing.M) { os.Exit(harness.RunWithoutLeaks(m, harness.Size(48, 24))) }
 
 // migrated returns a new database with the tables, and a pool on it.
 func migrated(t testing.TB) (*testenv.Database, *sql.DB) {

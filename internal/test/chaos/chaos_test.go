@@ -22,15 +22,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/history"
 	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 var (
-	duration     = flag.Duration("chaos.duration", stormEnds, "how long to inject faults")
+	duration     = flag.Duration("chaos.duration", harness.Size(stormBegins+2*time.Second, stormEnds), "how long to inject faults")
 	seed         = flag.Uint64("chaos.seed", 1, "the seed of the faults and the workers")
 	wantGrants   = flag.Int("chaos.grants", 0, "go on past the duration until there are this many grants")
-	topologyName = flag.String("chaos.topology", "cluster", "cluster, sentinel or single")
+	topologyName = flag.String("chaos.topology", harness.Size("single", "cluster"), "cluster, sentinel or single")
 )
 
 const (
@@ -240,7 +241,7 @@ func (r *run) awaitNone(what string, list func(context.Context, *redis.Client) (
 			assert.NoError(t, err)
 			assert.Empty(t, left)
 		}
-	}, 10*time.Second, 50*time.Millisecond, what)
+	}, patience, 50*time.Millisecond, what)
 }
 
 func (r *run) report(v *history.Verdict) {

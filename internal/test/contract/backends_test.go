@@ -46,6 +46,17 @@ var (
 	pushing  = []*backend{mini, single, cluster, sentinel}
 )
 
+// It comes first, and so starts the servers side by side.
+func TestEveryBackEndGrantsAFreeLock(t *testing.T) {
+	for _, b := range backends {
+		t.Run(b.name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, b, mutex)
+			w.unlock(w.node().take(w.own))
+		})
+	}
+}
+
 func (b *backend) options(prefix string) []client.Option {
 	opts := []client.Option{client.WithPrefix(prefix), client.WithTTL(longTTL)}
 	if b == polling {

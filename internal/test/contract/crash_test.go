@@ -21,7 +21,7 @@ func (w *world) expiry() (earliest, latest time.Time) {
 }
 
 func TestAKilledHoldersLockPassesOnAtItsExpiry(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		holder := w.spawn(job{TTL: 2 * shortTTL})
 		fence := holder.fence()
 		next := w.node().queue(w.rival)
@@ -55,7 +55,7 @@ func TestAKilledHoldersLockPassesOnAmongManyExpiringKeys(t *testing.T) {
 }
 
 func TestAKilledProcessWithManyWaitersDelaysTheQueueBy3sAtMost(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		waiters := either(w.backend.slow || w.primitive == several, 20, 100)
 		holder := w.node().hold(w.rival)
 		doomed := w.spawn(job{TTL: time.Hour, Calls: waiters})

@@ -35,7 +35,7 @@ func TestAHolderKeepsRivalsOutUntilItUnlocks(t *testing.T) {
 }
 
 func TestGoroutinesOfOneClientExcludeEachOther(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		n := w.node(client.WithReentry(5))
 		first := n.hold(w.own)
 		n.busy(w.rival)
@@ -85,7 +85,7 @@ func TestContendedCounterIsExactAndNobodyWaitsManyPasses(t *testing.T) {
 		stores.on(single).runAlone(t, func(t *testing.T, w *world) { test(t, w, 500, 20) })
 	})
 	t.Run("24 workers", func(t *testing.T) {
-		sample.of(excluding...).run(t, func(t *testing.T, w *world) { test(t, w, 24, 2) })
+		every.of(excluding...).run(t, func(t *testing.T, w *world) { test(t, w, 24, 2) })
 	})
 }
 
@@ -98,7 +98,7 @@ func TestContextEndsBeforeARivalEntersWhateverTheNetworkDoes(t *testing.T) {
 		"late replies": func(n *node) { n.proxy.SetDelay(shortTTL) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			sample.run(t, func(t *testing.T, w *world) {
+			every.run(t, func(t *testing.T, w *world) {
 				a, b := w.faulty(), w.node()
 				holder := a.hold(w.own, short)
 				next := b.queue(w.after(holder, w.rival))
@@ -138,7 +138,7 @@ func TestLeaseContextHasTheCallersValuesButNotItsDeadline(t *testing.T) {
 }
 
 func TestALosersTTLLeavesTheHoldersAlone(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		holder := w.node().hold(w.own)
 		loser := w.node()
 		for _, ttl := range []time.Duration{time.Second, time.Hour} {
@@ -155,7 +155,7 @@ func TestALosersTTLLeavesTheHoldersAlone(t *testing.T) {
 }
 
 func TestFencesRiseAcrossClientsAndUnusedSpells(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		nodes := []*node{w.node(), w.node()}
 		last := nodes[0].hold(w.own)
 		for i := range 8 {
@@ -167,7 +167,7 @@ func TestFencesRiseAcrossClientsAndUnusedSpells(t *testing.T) {
 }
 
 func TestFencesRiseAcrossExpiry(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		first := w.node().hold(w.own, short, client.WithMaxRenewals(0))
 		w.awaitFree()
 		second := w.node().take(w.after(first, w.rival))
@@ -177,7 +177,7 @@ func TestFencesRiseAcrossExpiry(t *testing.T) {
 }
 
 func TestFencesRiseWhenTheMarkIsLostOrTheClockStepsBack(t *testing.T) {
-	sample.on(mini, single, cluster).run(t, func(t *testing.T, w *world) {
+	every.on(mini, single, cluster).run(t, func(t *testing.T, w *world) {
 		w.spoiled = true
 		n, ctx := w.node(), w.context()
 		first := n.hold(w.own)
@@ -206,7 +206,7 @@ func TestFencesRiseWhenTheMarkIsLostOrTheClockStepsBack(t *testing.T) {
 }
 
 func TestUnusedNamesLeaveNoKeyOrSubscriptionOnALiveClient(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		a, b := w.node(), w.node()
 		for _, name := range client.Names("order", 1, 2, 3) {
 			holder := a.hold(w.rival.at(name))

@@ -55,7 +55,7 @@ func TestAResentAcquireHoldsOnceAndAResentUnlockIsNoError(t *testing.T) {
 }
 
 func TestAResentAcquireQueuesOnceAndAResentUnlockSparesTheSuccessor(t *testing.T) {
-	sample.of(oneName...).run(t, func(t *testing.T, w *world) {
+	every.of(oneName...).run(t, func(t *testing.T, w *world) {
 		a, b := w.faulty(), w.faulty()
 		holder := a.hold(w.rival)
 		var next *call
@@ -82,7 +82,7 @@ func TestResentCallsCountPermitsOnce(t *testing.T) {
 }
 
 func TestResentCallsCountAReentryOnce(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		owner := []client.LockOption{client.WithOwner("job1"), client.WithReentry(2)}
 		outer, n := w.node().hold(w.own, owner...), w.faulty()
 		var inner *client.Lease
@@ -114,7 +114,7 @@ func TestACancelledAcquireWhoseReplyIsLostLeavesTheLockFree(t *testing.T) {
 }
 
 func TestAnAcquireReturnsPromptlyOnAStalledConnection(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		n := w.faulty()
 		n.proxy.Stall()
 		began := time.Now()
@@ -136,7 +136,7 @@ func TestAnAcquireReturnsPromptlyOnAStalledConnection(t *testing.T) {
 }
 
 func TestAnAcquireThatReachesTheServerLateIsNeverRenewed(t *testing.T) {
-	sample.of(oneName...).run(t, func(t *testing.T, w *world) {
+	every.of(oneName...).run(t, func(t *testing.T, w *world) {
 		n := w.faulty()
 		trap := n.proxy.HoldRequest(w.acquiring())
 		c := n.start(w.own, short)
@@ -171,7 +171,7 @@ func TestAWaiterThatGivesUpLeavesTheQueue(t *testing.T) {
 }
 
 func TestACancelThatRacesWithItsGrantHoldsNothing(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		a, b := w.node(), w.node()
 		for i := range 15 {
 			holder := a.hold(w.rival) // waits for ever if a ghost is renewed
@@ -216,7 +216,7 @@ func TestUnlockWorksWithACancelledContextAndOnlyOnce(t *testing.T) {
 }
 
 func TestAnUnlockOnACutLinkStopsRenewal(t *testing.T) {
-	sample.on(failFast...).run(t, func(t *testing.T, w *world) {
+	every.on(failFast...).run(t, func(t *testing.T, w *world) {
 		n := w.faulty()
 		l := n.hold(w.own, client.WithTTL(2*shortTTL))
 		n.proxy.Cut()
@@ -232,7 +232,7 @@ func TestAnUnlockOnACutLinkStopsRenewal(t *testing.T) {
 }
 
 func TestAWaiterOutlastsAnOutage(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		holder, n := w.node().hold(w.rival), w.faulty()
 		next := n.queue(w.after(holder, w.own))
 		n.proxy.Cut()
@@ -265,7 +265,7 @@ func TestAWaiterOutlastsAServerThatIsDownFor3s(t *testing.T) {
 }
 
 func TestAWaiterOutlastsABlackHole(t *testing.T) {
-	sample.on(failFast...).run(t, func(_ *testing.T, w *world) {
+	every.on(failFast...).run(t, func(_ *testing.T, w *world) {
 		holder, n := w.node().hold(w.rival), w.faulty()
 		next := n.queue(w.after(holder, w.own))
 		n.proxy.Blackhole()
@@ -276,7 +276,7 @@ func TestAWaiterOutlastsABlackHole(t *testing.T) {
 }
 
 func TestAGrantThatArrivesAfterItsExpiryIsNotUsed(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		a, n := w.node(), w.faulty()
 		holder := a.hold(w.rival)
 		late := n.queue(w.own, short)
@@ -292,7 +292,7 @@ func TestAGrantThatArrivesAfterItsExpiryIsNotUsed(t *testing.T) {
 }
 
 func TestADeadlineCountsFromTheRequestNotFromItsLateReply(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		endsFirst := func(l *client.Lease) {
 			local := l.Expiry()
 			_, server := w.expiry()
@@ -318,7 +318,7 @@ func TestADeadlineCountsFromTheRequestNotFromItsLateReply(t *testing.T) {
 }
 
 func TestBusyCancelledLateAndDownAreToldApart(t *testing.T) {
-	sample.on(failFast...).run(t, func(t *testing.T, w *world) {
+	every.on(failFast...).run(t, func(t *testing.T, w *world) {
 		kinds := []error{client.ErrBusy, context.Canceled, context.DeadlineExceeded, client.ErrWaitTimeout, client.ErrNotHeld, client.ErrInvalid}
 		only := func(want, err error) {
 			t.Helper()

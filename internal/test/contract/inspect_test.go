@@ -170,7 +170,7 @@ func TestAForcedReleaseTellsTheHolderAndLetsTheNextWaiterIn(t *testing.T) {
 }
 
 func TestAHolderIsToldTheReasonForAForcedRelease(t *testing.T) {
-	sample.on(pushing...).run(t, func(t *testing.T, w *world) {
+	every.on(pushing...).run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		// One that is released before its client has subscribed learns only of the loss.
 		w.eventually("the holder has the reason", func() bool {

@@ -12,7 +12,7 @@ import (
 )
 
 func TestALeaseIsRenewedForAsLongAsItIsHeld(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		l := n.hold(w.own, short)
 		fence := l.Fence()
@@ -26,7 +26,7 @@ func TestALeaseIsRenewedForAsLongAsItIsHeld(t *testing.T) {
 }
 
 func TestARenewalLimitTellsTheHolderAndLetsTheRivalIn(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		hung := n.hold(w.own, short, client.WithMaxRenewals(3))
 		next := w.node().queue(w.after(hung, w.rival))
@@ -45,7 +45,7 @@ func TestARenewalLimitTellsTheHolderAndLetsTheRivalIn(t *testing.T) {
 }
 
 func TestAMaximumHoldCountsFromTheGrant(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		const limit = 3 * time.Second
 		a, n := w.node(), w.node()
 		holder := a.hold(w.rival)
@@ -63,7 +63,7 @@ func TestAMaximumHoldCountsFromTheGrant(t *testing.T) {
 }
 
 func TestAHandedOverLeaseGetsAFullTTLWithTheWatchdogOff(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		const ttl = 5 * time.Second
 		holder, n := w.node().hold(w.rival), w.node()
 		c := n.queue(w.own, client.WithTTL(ttl), client.WithMaxRenewals(0))
@@ -78,7 +78,7 @@ func TestAHandedOverLeaseGetsAFullTTLWithTheWatchdogOff(t *testing.T) {
 }
 
 func TestRenewKeepsALeaseWithTheWatchdogOff(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		l := w.node().hold(w.own, short, client.WithMaxRenewals(0))
 		for range 6 {
 			time.Sleep(shortTTL / 4)
@@ -92,7 +92,7 @@ func TestRenewKeepsALeaseWithTheWatchdogOff(t *testing.T) {
 }
 
 func TestRenewCannotPassAMaximumHold(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		l := w.node().hold(w.own, client.WithMaxHold(longTTL/2))
 		before := l.Expiry()
 		assert.ErrorIs(t, l.Renew(w.context()), client.ErrRenewLimit)
@@ -102,7 +102,7 @@ func TestRenewCannotPassAMaximumHold(t *testing.T) {
 }
 
 func TestALeaseSurvivesAShortOutageAndReportsALongOne(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		const ttl = 6 * time.Second
 		n := w.faulty()
 		l := n.hold(w.own, client.WithTTL(ttl))
@@ -122,7 +122,7 @@ func TestALeaseSurvivesAShortOutageAndReportsALongOne(t *testing.T) {
 }
 
 func TestOneHungRenewalLosesNoLease(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		n := w.faulty(client.WithTTL(2 * shortTTL))
 		leases := []*client.Lease{n.hold(w.own)}
 		time.Sleep(shortTTL / 4)

@@ -28,7 +28,8 @@ var (
 // admit holds a test back while the process is short of CPU. Most tests sleep,
 // so a fixed limit would either waste time or starve the others' renewals.
 func admit(t *testing.T) {
-	const least, most, probe = 6, 64, 4 * time.Millisecond
+	const least, probe = 6, 4 * time.Millisecond
+	most := harness.Size[int32](128, 64)
 	door.Lock()
 	defer door.Unlock()
 	for calm := 0; calm < 3 && running.Load() >= least; {
@@ -45,15 +46,12 @@ func admit(t *testing.T) {
 type table struct {
 	backends   []*backend
 	primitives []*primitive
-	// sampled runs each back end and each primitive once, not each pair.
-	sampled bool
 	// serial runs one pair at a time.
 	serial bool
 }
 
 var (
-	every  = table{backends: backends, primitives: primitives}
-	sample = table{backends: backends, primitives: primitives, sampled: true}
+	every = table{backends: backends, primitives: primitives}
 	// stores is for a test that picks its own primitives.
 	stores = every.of(mutex)
 )
@@ -81,16 +79,17 @@ func (tb table) run(t *testing.T, test func(*testing.T, *world)) {
 
 // runAlone runs test on the table while no other test runs.
 func (tb table) runAlone(t *testing.T, test func(*testing.T, *world)) {
-	// Each test has a sample of its own, so that together they cover every pair.
+	// Without -full, each test has a sample of its own, so that together they cover every pair.
+	const sample = 3
 	shift := int(crc32.ChecksumIEEE([]byte(t.Name())) % 1000)
 	nb, np := len(tb.backends), len(tb.primitives)
 	for n := range nb * np {
 		b, p := tb.backends[n/np], tb.primitives[n%np]
-		if tb.sampled && !*full {
-			if n >= max(nb, np) {
+		if !*full {
+			if n >= min(max(nb, np), sample) {
 				break
 			}
-			b, p = tb.backends[n%nb], tb.primitives[(n+shift)%np]
+			b, p = tb.backends[(n+shift)%nb], tb.primitives[(n+shift/nb)%np]
 		}
 		name := b.name
 		if np > 1 {

@@ -12,7 +12,7 @@ import (
 const period = 4 * time.Second
 
 func TestAMinimumHoldGivesOneRunAPeriod(t *testing.T) {
-	sample.of(excluding...).run(t, func(t *testing.T, w *world) {
+	every.of(excluding...).run(t, func(t *testing.T, w *world) {
 		once := client.WithMinHold(period)
 		hosts := []*node{w.node(once), w.node(once), w.node(once)}
 		began := time.Now()
@@ -32,7 +32,7 @@ func TestAMinimumHoldGivesOneRunAPeriod(t *testing.T) {
 }
 
 func TestAMinimumHoldCountsFromAHandOver(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		holder := n.hold(w.rival)
 		next := w.node().queue(w.own, client.WithMinHold(period))
@@ -45,7 +45,7 @@ func TestAMinimumHoldCountsFromAHandOver(t *testing.T) {
 }
 
 func TestAMinimumHoldOutlastsItsHoldersDeath(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		began := time.Now()
 		holder := w.spawn(job{TTL: shortTTL, MinHold: period})
 		holder.fence()
@@ -56,7 +56,7 @@ func TestAMinimumHoldOutlastsItsHoldersDeath(t *testing.T) {
 }
 
 func TestAMinimumHoldThatHasPassedKeepsNothing(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		l := w.node().hold(w.own, client.WithMinHold(moment/3))
 		time.Sleep(moment)
 		w.live(l)

@@ -210,7 +210,7 @@ func TestAVacantClaimKeepsANameUnheldAndNeverWaits(t *testing.T) {
 }
 
 func TestAForcedClaimTakesTheLockAheadOfItsWaiters(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		holder := w.node().hold(w.own, short)
 		next := w.node().queue(w.rival)
 		forced := w.node().hold(claiming(engine.Claim{Name: key, Force: true}))

@@ -33,7 +33,7 @@ func (w *world) list(match func(string) bool) (names []string) {
 }
 
 func TestDifferentNamesNeverShareALock(t *testing.T) {
-	sample.of(oneName...).run(t, func(t *testing.T, w *world) {
+	every.of(oneName...).run(t, func(t *testing.T, w *world) {
 		a, b := w.node(), w.node()
 		names := slices.Concat(oddNames, []string{strings.Repeat("x", store.MaxName)})
 		for _, name := range names {
@@ -47,7 +47,7 @@ func TestDifferentNamesNeverShareALock(t *testing.T) {
 }
 
 func TestALockWithAnyNameIsHandedOver(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		name := "{a}:*[x]? \x00\xff\r\n'\\"
 		holder, n := w.node().hold(w.rival.at(name)), w.node()
 		next := n.queue(w.own.at(name))
@@ -59,7 +59,7 @@ func TestALockWithAnyNameIsHandedOver(t *testing.T) {
 }
 
 func TestDifferentPrefixesNeverShareALock(t *testing.T) {
-	sample.on(mini, single, polling, sqlDB).run(t, func(t *testing.T, w *world) {
+	every.on(mini, single, polling, sqlDB).run(t, func(t *testing.T, w *world) {
 		// Joined plainly, some of these pairs would give one key.
 		for _, c := range [][2]string{{"a", "b:c"}, {"a:b", "c"}, {"a:", "b:c"}, {"A", "b:c"}, {"?", "b:c"}, {"a:v1", "c"}, {"a ", "b:c"}} {
 			prefix, name := c[0], c[1]
@@ -79,7 +79,7 @@ func TestDifferentPrefixesNeverShareALock(t *testing.T) {
 
 // Channels, unlike keys, are common to all databases.
 func TestDifferentDatabasesNeverShareALock(t *testing.T) {
-	sample.on(single).run(t, func(_ *testing.T, w *world) {
+	every.on(single).run(t, func(_ *testing.T, w *world) {
 		rdb := redis.NewClient(&redis.Options{Addr: w.server.Addrs[0], DB: 1})
 		defer rdb.Close()
 		a, b := w.node(), w.open(&node{conn: connection{Store: redisstore.New(rdb)}}, nil)

@@ -134,6 +134,10 @@ func (n *node) queue(f way, opts ...client.LockOption) *call {
 // queueMany is queue for count calls, in no order.
 func (n *node) queueMany(count int, f way, opts ...client.LockOption) []*call {
 	n.w.t.Helper()
+	if n.w.primitive == several { // such a call's place is right only to within a round trip
+		time.Sleep(moment - time.Since(n.w.lastQueued))
+		defer func() { n.w.lastQueued = time.Now() }()
+	}
 	want := len(n.saw(hooks.Wait)) + count
 	calls := make([]*call, count)
 	for i := range calls {

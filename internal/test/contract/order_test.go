@@ -2,6 +2,7 @@ package contract
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -24,6 +25,8 @@ func (w *world) serve(holder *client.Lease, calls ...*call) {
 	w.t.Helper()
 	for i, c := range calls {
 		w.unlock(holder)
+		w.eventually("a call enters", func() bool { return slices.ContainsFunc(calls[i:], (*call).returned) })
+		require.True(w.t, c.returned(), "call %d was overtaken", i)
 		next := c.lease()
 		require.Greater(w.t, next.Fence(), holder.Fence())
 		require.Zero(w.t, count(calls[i+1:], (*call).returned), "calls that entered beside call %d", i)
@@ -56,7 +59,7 @@ func TestWaitersAreServedInTheOrderTheyCame(t *testing.T) {
 	t.Parallel()
 	for name, window := range map[string]time.Duration{"strict": 0, "beyond the window": 10 * time.Millisecond} {
 		t.Run(name, func(t *testing.T) {
-			sample.run(t, func(_ *testing.T, w *world) {
+			every.run(t, func(_ *testing.T, w *world) {
 				a, b := w.node(client.WithFairWindow(window)), w.node(client.WithFairWindow(window))
 				holder := a.hold(w.rival)
 				var calls []*call
@@ -88,7 +91,7 @@ func TestNeitherATryNorTheLastHolderOvertakesAWaiter(t *testing.T) {
 }
 
 func TestAWaiterKeepsItsPlaceThroughALongWait(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		holder := w.node().hold(w.rival)
 		// Neither its TTL nor its limits apply to the wait.
 		first := w.node().queue(w.own, short, client.WithMaxRenewals(0))
@@ -98,7 +101,7 @@ func TestAWaiterKeepsItsPlaceThroughALongWait(t *testing.T) {
 }
 
 func TestAWaiterKeepsItsPlaceAcrossNewConnections(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		holder, n := w.node().hold(w.rival), w.faulty()
 		first, second := n.queue(w.own), w.node().queue(w.rival)
 		n.proxy.Cut()
@@ -109,7 +112,7 @@ func TestAWaiterKeepsItsPlaceAcrossNewConnections(t *testing.T) {
 }
 
 func TestWaitersThatLeaveDoNotDisturbTheOrder(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		n := w.node(strict)
 		holder := n.hold(w.rival)
 		var calls []*call
@@ -125,7 +128,7 @@ func TestWaitersThatLeaveDoNotDisturbTheOrder(t *testing.T) {
 }
 
 func TestGreedyProcessesDoNotStarveAnOccasionalCaller(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		w.hammer(w.rival, 2, w.node(), w.node())
 		n := w.node()
 		for range 2 {

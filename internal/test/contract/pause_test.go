@@ -24,7 +24,7 @@ func (c *child) pause() {
 func (c *child) resume() { require.NoError(c.w.t, c.process.Signal(syscall.SIGCONT)) }
 
 func TestAPausedHolderIsFencedOutAndKnowsItOnWaking(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		paused := w.spawn(job{TTL: shortTTL})
 		stale := paused.fence()
 		paused.pause()
@@ -39,7 +39,7 @@ func TestAPausedHolderIsFencedOutAndKnowsItOnWaking(t *testing.T) {
 }
 
 func TestAPausedWaiterDoesNotUseAGrantThatHasExpired(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		holder := n.hold(w.rival)
 		paused := w.spawn(job{TTL: shortTTL})
@@ -59,7 +59,7 @@ func TestAPausedWaiterDoesNotUseAGrantThatHasExpired(t *testing.T) {
 }
 
 func TestAPauseOfUnderHalfTheTTLCostsNoPlaceAndNoLease(t *testing.T) {
-	sample.on(pushing...).of(oneName...).run(t, func(t *testing.T, w *world) {
+	every.on(pushing...).of(oneName...).run(t, func(t *testing.T, w *world) {
 		holder := w.node().hold(w.rival)
 		paused := w.spawn(job{TTL: longTTL})
 		w.awaitTickets(key, 1, 1)

@@ -32,7 +32,7 @@ func TestANestedCallReentersUpToTheDepthAndTheLastUnlockReleases(t *testing.T) {
 }
 
 func TestANestedCallWithoutTheOptionIsRefusedAtOnce(t *testing.T) {
-	sample.of(reentering...).run(t, func(t *testing.T, w *world) {
+	every.of(reentering...).run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		outer := n.hold(w.own)
 		between := n.hold(only("other").under(outer.Context()))
@@ -43,7 +43,7 @@ func TestANestedCallWithoutTheOptionIsRefusedAtOnce(t *testing.T) {
 }
 
 func TestAnInnerUnlockKeepsTheLockAndItsRenewal(t *testing.T) {
-	sample.of(reentering...).run(t, func(_ *testing.T, w *world) {
+	every.of(reentering...).run(t, func(_ *testing.T, w *world) {
 		n := w.node(short, client.WithReentry(2))
 		outer := n.hold(w.own)
 		w.unlock(n.hold(w.own.under(outer.Context())))
@@ -54,7 +54,7 @@ func TestAnInnerUnlockKeepsTheLockAndItsRenewal(t *testing.T) {
 }
 
 func TestOnlyALiveLeaseOfTheSameClientIsReentered(t *testing.T) {
-	sample.of(excluding...).run(t, func(_ *testing.T, w *world) {
+	every.of(excluding...).run(t, func(_ *testing.T, w *world) {
 		a, b := w.node(client.WithReentry(2)), w.node(client.WithReentry(2))
 		first := a.hold(w.own)
 		b.busy(w.own.under(first.Context()))
@@ -65,7 +65,7 @@ func TestOnlyALiveLeaseOfTheSameClientIsReentered(t *testing.T) {
 }
 
 func TestALossEndsEveryNestedLease(t *testing.T) {
-	sample.of(reentering...).run(t, func(t *testing.T, w *world) {
+	every.of(reentering...).run(t, func(t *testing.T, w *world) {
 		n := w.node(short, client.WithReentry(2))
 		outer := n.hold(w.own)
 		inner := n.hold(w.own.under(outer.Context()))
@@ -93,7 +93,7 @@ func TestARequestLocksAndAWorkerRenewsAndUnlocks(t *testing.T) {
 }
 
 func TestAWorkerKeepsTheHoldOfAProcessThatDied(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		request := w.spawn(job{TTL: shortTTL, Owner: "job1"})
 		fence, n := request.fence(), w.node()
 		worker := n.take(w.own, short, client.WithOwner("job1"))
@@ -107,7 +107,7 @@ func TestAWorkerKeepsTheHoldOfAProcessThatDied(t *testing.T) {
 }
 
 func TestADetachedLockIsNotRenewed(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		l := n.hold(w.own, short, client.WithOwner("job1"))
 		require.NoError(t, l.Detach())
@@ -117,7 +117,7 @@ func TestADetachedLockIsNotRenewed(t *testing.T) {
 }
 
 func TestAnUnlockByTheOwnerElsewhereTellsTheFirstHolder(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		first := w.node().hold(w.own, short, client.WithOwner("job1"))
 		w.unlock(w.node().take(w.own, client.WithOwner("job1")))
 		w.free()
@@ -126,7 +126,7 @@ func TestAnUnlockByTheOwnerElsewhereTellsTheFirstHolder(t *testing.T) {
 }
 
 func TestOwnersNestAcrossProcessesUpToTheDepth(t *testing.T) {
-	sample.run(t, func(_ *testing.T, w *world) {
+	every.run(t, func(_ *testing.T, w *world) {
 		opts := []client.LockOption{client.WithOwner("job1"), client.WithReentry(2)}
 		outer, inner := w.node().hold(w.own, opts...), w.node().hold(w.own, opts...)
 		w.node().refused(client.ErrReentry, w.own, opts...)
@@ -138,7 +138,7 @@ func TestOwnersNestAcrossProcessesUpToTheDepth(t *testing.T) {
 }
 
 func TestOnlyTheSameTokenIsTheSameOwner(t *testing.T) {
-	sample.of(excluding...).run(t, func(_ *testing.T, w *world) {
+	every.of(excluding...).run(t, func(_ *testing.T, w *world) {
 		n := w.node()
 		for held, others := range map[string][]string{"job10": {"job1", "JOB10", "job10 "}, "job1": {"job10", "job"}} {
 			l := n.hold(w.own, client.WithOwner(held))

@@ -15,7 +15,7 @@ import (
 )
 
 func TestALeaseThatWasWaitedForHasItsTTLAndOutlastsAStall(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		holder, n := w.node().hold(w.rival), w.faulty(wide)
 		calls := []*call{n.queue(w.own), n.queue(w.own)}
 		n.subscribed()
@@ -68,7 +68,7 @@ func TestAStallOfTheServerFailsNoCallOnHotKeys(t *testing.T) {
 }
 
 func TestALeaseIsLostWithOneThatItWasTakenUnderButOutlivesItsUnlock(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		outer := n.hold(only("outer"), short)
 		middle := n.hold(only("middle").under(outer.Context()))
@@ -105,7 +105,7 @@ func TestTheFenceOfSeveralNamesFallsBetweenThoseOfEveryConflictingLease(t *testi
 }
 
 func TestAWaitLimitSaysWhetherTheServerHasAnswered(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		const silent = "the server has not answered"
 		holder, n := w.node().hold(w.rival), w.faulty()
 		assert.NotContains(t, n.refused(client.ErrWaitTimeout, w.own, client.WithMaxWait(promptly)), silent)
@@ -129,7 +129,7 @@ func TestASlowLinkStillLocksAndPassesTurns(t *testing.T) {
 }
 
 func TestACycleAcrossClientsEndsWithOneDeadlockError(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		a, b := w.node(), w.node()
 		x, y := a.hold(w.own.at("x")), b.hold(w.own.at("y"))
 		first, second := a.queue(w.rival.at("y").under(x.Context())), b.queue(w.rival.at("x").under(y.Context()))
@@ -148,7 +148,7 @@ func TestACycleAcrossClientsEndsWithOneDeadlockError(t *testing.T) {
 }
 
 func TestALingeringLockIsReusedAndThenRecalled(t *testing.T) {
-	sample.on(pushing...).run(t, func(t *testing.T, w *world) {
+	every.on(pushing...).run(t, func(t *testing.T, w *world) {
 		n := w.node(client.WithLinger(longTTL))
 		var last *client.Lease
 		w.eventually("a caller enters from memory", func() bool {

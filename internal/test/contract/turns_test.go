@@ -13,7 +13,7 @@ import (
 	"github.com/batonlock/baton/store"
 )
 
-var turns = sample.of(takingTurns...)
+var turns = every.of(takingTurns...)
 
 // ride queues riders on one ticket behind a holder, in order.
 func (n *node) ride(riders int, opts ...client.LockOption) (holder *client.Lease, calls []*call) {

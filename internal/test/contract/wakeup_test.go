@@ -18,7 +18,7 @@ import (
 )
 
 func TestAHandOverNeedsNoRequestFromTheWaiter(t *testing.T) {
-	sample.on(pushing...).of(oneName...).run(t, func(_ *testing.T, w *world) {
+	every.on(pushing...).of(oneName...).run(t, func(_ *testing.T, w *world) {
 		holder, n := w.node().hold(w.rival), w.node()
 		next := n.queue(w.own)
 		n.subscribed()
@@ -30,7 +30,7 @@ func TestAHandOverNeedsNoRequestFromTheWaiter(t *testing.T) {
 }
 
 func TestAReleaseWakesNoHerd(t *testing.T) {
-	sample.on(pushing...).of(takingTurns...).run(t, func(t *testing.T, w *world) {
+	every.on(pushing...).of(takingTurns...).run(t, func(t *testing.T, w *world) {
 		holder := w.node().hold(w.own)
 		var nodes []*node
 		var calls []*call
@@ -51,7 +51,7 @@ func TestAReleaseWakesNoHerd(t *testing.T) {
 }
 
 func TestWaitersBehindALongHoldSendAHandfulOfRequests(t *testing.T) {
-	sample.on(single, cluster, sentinel).run(t, func(t *testing.T, w *world) {
+	every.on(single, cluster, sentinel).run(t, func(t *testing.T, w *world) {
 		holder, n := w.node().hold(w.rival), w.node(strict)
 		calls := n.queueMany(50, w.own)
 		n.subscribed()
@@ -70,7 +70,7 @@ func TestAReleaseBeforeTheSubscriptionIsNotMissed(t *testing.T) {
 	t.Parallel()
 	for name, kill := range map[string]bool{"late subscription": false, "killed subscription": true} {
 		t.Run(name, func(t *testing.T) {
-			sample.on(pushing...).run(t, func(t *testing.T, w *world) {
+			every.on(pushing...).run(t, func(t *testing.T, w *world) {
 				holder, n := w.node().hold(w.rival), w.faulty()
 				trap := n.proxy.HoldRequest(faultproxy.Contains("subscribe", key))
 				next := n.queue(w.after(holder, w.own))
@@ -89,7 +89,7 @@ func TestAReleaseBeforeTheSubscriptionIsNotMissed(t *testing.T) {
 }
 
 func TestWaitersGetThroughBrokenPubSubAndOneEventSaysSo(t *testing.T) {
-	sample.on(mini, single, cluster).run(t, func(t *testing.T, w *world) {
+	every.on(mini, single, cluster).run(t, func(t *testing.T, w *world) {
 		holder, n := w.node().hold(w.rival), w.faulty(strict)
 		first := n.queue(w.own)
 		n.subscribed()
@@ -121,7 +121,7 @@ func TestWaitersGetThroughDeniedPubSubAndOneEventSaysSo(t *testing.T) {
 
 // MySQL's replies suggest a pause of their own.
 func TestPollingIsPacedByTheBackoffPolicy(t *testing.T) {
-	sample.on(polling).run(t, func(t *testing.T, w *world) {
+	every.on(polling).run(t, func(t *testing.T, w *world) {
 		const pause = 400 * time.Millisecond
 		holder := w.node().hold(w.rival)
 		n := w.node(client.WithBackoff(func() backoff.BackOff { return backoff.NewConstantBackOff(pause) }))
@@ -137,7 +137,7 @@ func TestPollingIsPacedByTheBackoffPolicy(t *testing.T) {
 }
 
 func TestABackoffPolicyThatStopsStrandsNobody(t *testing.T) {
-	sample.on(polling, sqlDB).run(t, func(_ *testing.T, w *world) {
+	every.on(polling, sqlDB).run(t, func(_ *testing.T, w *world) {
 		holder := w.node().hold(w.rival)
 		next := w.node(client.WithBackoff(func() backoff.BackOff { return &backoff.StopBackOff{} })).queue(w.own)
 		w.serve(holder, next)
@@ -146,7 +146,7 @@ func TestABackoffPolicyThatStopsStrandsNobody(t *testing.T) {
 
 // The second waiter saw only a holder with a minute left.
 func TestAHandOverThatBringsTheExpiryForwardTellsTheWaiterBehind(t *testing.T) {
-	sample.on(single, cluster).of(mutex, permit).run(t, func(_ *testing.T, w *world) {
+	every.on(single, cluster).of(mutex, permit).run(t, func(_ *testing.T, w *world) {
 		a, b := w.node(), w.node()
 		holder := a.hold(w.own)
 		hung := a.queue(w.own, short, client.WithMaxRenewals(0))
@@ -160,7 +160,7 @@ func TestAHandOverThatBringsTheExpiryForwardTellsTheWaiterBehind(t *testing.T) {
 }
 
 func TestNothingIsPublishedWhenNobodyWaits(t *testing.T) {
-	sample.on(mini, single, sentinel).of(oneName...).run(t, func(t *testing.T, w *world) {
+	every.on(mini, single, sentinel).of(oneName...).run(t, func(t *testing.T, w *world) {
 		ctx := w.context()
 		sub := w.server.rdb.PSubscribe(ctx, w.prefix+"*")
 		defer sub.Close()

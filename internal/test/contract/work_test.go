@@ -112,7 +112,7 @@ func TestDoReportsALossThatOnlyItsUnlockFinds(t *testing.T) {
 }
 
 func TestDoReturnsWhatItsFunctionDidWhenOnlyTheReleaseFails(t *testing.T) {
-	sample.on(single, cluster, sqlDB).run(t, func(t *testing.T, w *world) {
+	every.on(single, cluster, sqlDB).run(t, func(t *testing.T, w *world) {
 		n := w.faulty()
 		for i, result := range []error{nil, errWork} {
 			assert.Equal(t, result, n.hold(w.own).Do(w.context(), func(context.Context) error {
@@ -148,7 +148,7 @@ func TestCloseFailsWaitersAndKeepsHeldLocksUntilTheirUnlock(t *testing.T) {
 }
 
 func TestCloseStopsRenewal(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		l := n.hold(w.own, short)
 		require.NoError(t, n.Close())
@@ -161,7 +161,7 @@ func TestCloseStopsRenewal(t *testing.T) {
 }
 
 func TestCloseReturnsOnAStalledConnection(t *testing.T) {
-	sample.run(t, func(t *testing.T, w *world) {
+	every.run(t, func(t *testing.T, w *world) {
 		w.node().hold(w.rival)
 		n := w.faulty()
 		c := n.queue(w.own, short) // the server cannot tell that it has gone

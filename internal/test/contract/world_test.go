@@ -47,10 +47,11 @@ var (
 // world is one test's prefix on one back end.
 type world struct {
 	*primitive
-	t       *testing.T
-	backend *backend
-	server  *server
-	prefix  string
+	lastQueued time.Time
+	t          *testing.T
+	backend    *backend
+	server     *server
+	prefix     string
 	// spoiled says that the test has changed the keys that its prefix keeps for good.
 	spoiled bool
 	// operator is a client that takes no part, to inspect with.

@@ -27,7 +27,8 @@ const (
 	longTTL = 5 * time.Minute
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.Run(m, 8)) }
+// CI runs fewer at once, since the race detector makes each need more of the machine.
+func TestMain(m *testing.M) { os.Exit(harness.Run(m, harness.Size(32, 10))) }
 
 // slotOf is the start of the keys in the slot of name.
 func slotOf(name string) string {

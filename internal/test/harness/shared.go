@@ -58,6 +58,15 @@ func Share[T io.Closer](start func() (T, error)) func(testing.TB) T {
 	}
 }
 
+// Size picks between the size of a test that keeps "go test ./..." quick, and the one
+// for CI=true.
+func Size[T any](quick, thorough T) T {
+	if os.Getenv("CI") == "true" {
+		return thorough
+	}
+	return quick
+}
+
 // Run is m.Run for tests that mostly sleep: it runs up to parallel of them at
 // once, unless the command line says otherwise. Then it closes what they shared.
 func Run(m *testing.M, parallel int) int {

@@ -18,7 +18,7 @@ import (
 	"github.com/batonlock/baton/internal/test/testenv"
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.Run(m, 12)) }
+func TestMain(m *testing.M) { os.Exit(harness.Run(m, harness.Size(24, 12))) }
 
 // programs is a folder with the worker of each version.
 type programs string
@@ -131,10 +131,10 @@ func onEachServer(t *testing.T, test func(*testing.T, site)) {
 		t.Skipf("this needs the commit %.7s from git history; in a shallow clone, run git fetch --unshallow", release())
 	}
 	t.Parallel()
-	for name, server := range servers {
+	for _, name := range harness.Size([]string{"redis", "mysql"}, []string{"redis", "cluster", "mysql"}) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := server(t)
+			s := servers[name](t)
 			s.Prefix = rand.Text()
 			test(t, s)
 		})

@@ -18,12 +18,13 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/internal/memstore"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/history"
 	"github.com/batonlock/baton/store"
 )
 
 var (
-	seeds    = flag.Uint64("sim.seeds", 1000, "how many seeds to run")
+	seeds    = flag.Uint64("sim.seeds", harness.Size[uint64](200, 1000), "how many seeds to run")
 	onlySeed = flag.Uint64("sim.seed", 0, "run only this seed")
 	trace    = flag.Bool("sim.trace", false, "show every message of a run that fails")
 )

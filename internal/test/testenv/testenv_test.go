@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -11,8 +12,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 )
+
+func TestMain(m *testing.M) { os.Exit(harness.Run(m, 8)) }
 
 // must returns v, or fails the test it is then given.
 func must[T any](v T, err error) func(*testing.T) T {
