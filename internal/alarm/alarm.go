@@ -59,7 +59,7 @@ func (c *Clock) Set(a *Alarm, r Ringer, at time.Time) {
 		return
 	}
 	a.ringer = r
-	a.at = at.Sub(c.epoch)
+	a.at = max(at.Sub(c.epoch), 0) // the distant past would overflow, and stop the timer for good
 	if a.place == 0 {
 		heap.Push(&c.alarms, a)
 	} else {

@@ -134,3 +134,19 @@ func TestNothingRingsAfterStop(t *testing.T) {
 		sleep(time.Minute)
 	})
 }
+
+func TestAnAlarmInTheDistantPastRingsAtOnceAndStopsNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := alarm.NewClock(func() {})
+		defer c.Stop()
+		var rung atomic.Int32
+		count := ringer(func(time.Time) { rung.Add(1) })
+		sleep(time.Second)
+		c.Set(new(alarm.Alarm), count, time.Time{})
+		c.Set(new(alarm.Alarm), count, time.Now().Add(time.Second))
+		sleep(0)
+		assert.EqualValues(t, 1, rung.Load())
+		sleep(time.Second)
+		assert.EqualValues(t, 2, rung.Load())
+	})
+}
