@@ -77,7 +77,8 @@ func (q *Queue) queued(t *Ticket, op *store.Op) store.Reply {
 	// has waited. So it is also woken in proportion to the hold's age: promptly in a
 	// moving queue, seldom behind a long hold. It sleeps for less than that age wherever
 	// it stands, or one waiter that overslept would make others oversleep for longer.
-	age := min(q.Now-q.count().latest, int64(time.Hour/time.Microsecond))
+	age := q.Now - q.count().latest
+	age = min(max(age, -age), int64(time.Hour/time.Microsecond)) // the clock may have stepped back
 	pause := max(age/4*int64(min(ahead+1, 2)), int64(ahead+1)*minWake)
 	r.Wake = duration(min(next-q.Now, pause))
 	r.Far = ahead >= farPlace

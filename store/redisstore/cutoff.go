@@ -19,8 +19,6 @@ const (
 	maxLag = 1
 	// maxStrikes is how many looks in a row must find a primary cut off.
 	maxStrikes = 3
-	// promotionLimit is how long after a replica has left the sentinels may name it primary.
-	promotionLimit = 10 * time.Second
 	// forgetAfter is how long a replica or a sentinel is missed, while the primary
 	// is otherwise well.
 	forgetAfter = time.Minute
@@ -44,9 +42,6 @@ type census struct {
 	saved               time.Time
 	// lost says that the last count missed a replica, and blind that INFO is refused.
 	lost, blind bool
-	// live is the last count, and lostAt when it last fell.
-	live   int
-	lostAt time.Time
 	// strikes counts the looks in a row that found the primary cut off.
 	strikes  int
 	admitted bool
@@ -78,19 +73,16 @@ func (c *census) unheard(h hearing) bool {
 
 // look is one tick of the watch.
 func (c *census) look(n *node, ticks int) {
-	now := time.Now()
-	h := c.watch.hearing(now)
+	h := c.watch.hearing(time.Now())
 	uneasy := c.unheard(h) || h.deaf || h.heard > c.sentinels.count || c.watch.cutOff.Load() != nil || !c.admitted
 	if (uneasy || ticks%calmTicks == 0) && !c.blind || ticks%blindTicks == 0 {
 		c.count(n)
 	}
 	// A replica that is promoted leaves before any sentinel names it. The hellos can
 	// come 2 s after that, when the new primary's pause is over.
-	promoting := now.Sub(c.lostAt) < promotionLimit
 	switch {
 	case h.elsewhere && h.fresh,
-		c.lost && (h.elsewhere || h.deaf || c.unheard(h)),
-		promoting && ticks%calmTicks == 0,
+		c.lost && (ticks%calmTicks == 0 || h.elsewhere || h.deaf || c.unheard(h)),
 		c.blind && ticks%blindTicks == 0:
 		c.watch.ask(n)
 	default:
@@ -135,10 +127,6 @@ func (c *census) count(n *node) {
 	moreReplicas := c.replicas.see(len(listed), now, well)
 	moreSentinels := c.sentinels.see(h.heard, now, well)
 	c.lost = live < c.replicas.count
-	if live < c.live {
-		c.lostAt = now
-	}
-	c.live = live
 	c.judge(h, now)
 
 	if moreReplicas || moreSentinels || now.Sub(c.saved) > forgetAfter {
@@ -161,7 +149,6 @@ func (c *census) begin(history, saved string, now time.Time) {
 	c.since = now
 	c.saved = now
 	c.replicas = peak{count: replicas, seen: now}
-	c.live = replicas
 	c.sentinels.see(sentinels, now, false)
 }
 

@@ -172,8 +172,11 @@ func (p *pool) await(ctx context.Context, w *waiter) (*conn, error) {
 
 // short reports whether the pool needs one more connection.
 func (p *pool) short(now time.Time) bool {
+	if p.overdue > 0 && p.dialedEra < p.era {
+		return true
+	}
 	if !p.hasCurrent() {
-		return len(p.waiters)+p.overdue > 0
+		return len(p.waiters) > 0
 	}
 	return slices.ContainsFunc(p.waiters, func(w *waiter) bool { return p.waits > leastUses || now.Sub(w.since) >= growAfter })
 }
@@ -181,7 +184,7 @@ func (p *pool) short(now time.Time) bool {
 // grow starts a dial if the pool is short and no dial is in good time.
 func (p *pool) grow() {
 	now := time.Now()
-	if !p.short(now) || len(p.conns)+len(p.dials) >= maxConns || p.dialing >= maxDialing {
+	if !p.short(now) || len(p.conns)-p.overdue+len(p.dials) >= maxConns || p.dialing >= maxDialing {
 		return
 	}
 	if len(p.dials) > 0 && (p.hasCurrent() || now.Before(p.dials[len(p.dials)-1].overdue)) {
@@ -260,7 +263,9 @@ func (p *pool) put(c *conn) {
 	c.uses++
 	if p.unwatch(c) { // the server was only slow
 		c.era = p.era
-		p.cancelDials()
+		if p.overdue == 0 {
+			p.cancelDials()
+		}
 	}
 	p.offer(c)
 }
