@@ -59,7 +59,7 @@ type Lease struct {
 	// round rises with each success, so that of two attempts only one counts.
 	round    int32
 	attempts int32 // the pool's, in flight
-	renewals int
+	renewals int32
 	watched  bool // between Start and Stop or expiry
 	short    bool // it has yet to get its first full TTL
 	ready    bool // it waits for a worker
@@ -93,7 +93,7 @@ func (l *Lease) atMaxHold() bool {
 }
 
 func (l *Lease) atLimit() bool {
-	return l.atMaxHold() || !l.short && l.terms.MaxRenewals != Unlimited && l.renewals >= l.terms.MaxRenewals
+	return l.atMaxHold() || !l.short && l.terms.MaxRenewals != Unlimited && int(l.renewals) >= l.terms.MaxRenewals
 }
 
 // planRenewal sets the next renewal a third of a TTL after since, or a little

@@ -155,10 +155,10 @@ func (t *ticket) noteRank(m *message, now time.Time) {
 	if p.rank == 0 {
 		p.rank = m.Now
 		if t.batch == 0 || m.Resent {
-			p.rankDoubt = now.Sub(t.since).Milliseconds() + 1
+			p.rankDoubt = int32(min(now.Sub(t.since), time.Hour).Milliseconds()) + 1
 		}
 	}
-	t.earliestRank = cmp.Or(m.Since, p.rank-p.rankDoubt)
+	t.earliestRank = cmp.Or(m.Since, p.rank-int64(p.rankDoubt))
 	t.latestRank = cmp.Or(m.Since, m.Now)
 }
 
@@ -170,9 +170,14 @@ func (t *ticket) held(m *message, sent, now time.Time) {
 		t.vanish(errVanished, now)
 		return
 	}
+	if m.Kind == store.Restore && !now.Before(t.valid) {
+		// It may have expired before the loss, and others may have held since.
+		t.vanish(errExpired, now)
+		return
+	}
 	if first && (m.Joined || m.Depth > 1) {
 		t.adopted = p.depth == 0
-		if !t.adopted && m.Depth > p.depth {
+		if !t.adopted && m.Depth > int(p.depth) {
 			p.fail(fmt.Errorf("%w: the owner's hold is at depth %d", ErrReentry, p.depth), now)
 			return
 		}
@@ -189,7 +194,7 @@ func (t *ticket) held(m *message, sent, now time.Time) {
 		t.trace = m.Holder
 	}
 	if m.Kind == store.Seize && (m.Wake > 0 || m.Resent) {
-		t.embargo = now.Add(store.TurnWindow)
+		t.forced = true
 	}
 	if m.Floor > 0 {
 		t.maxFence = max(t.maxFence, m.Floor<<TurnBits|turnMask)
@@ -234,7 +239,8 @@ func (t *ticket) record(number int64, since time.Time, left time.Duration, now t
 		t.setState(granted)
 		t.since = now
 		t.undescribed = true
-		p.open = false
+		p.open = p.open && p.boarded > 1 && p.Mode == store.Exclusive && !p.lingers
+		p.room = min(p.room, p.boarded)
 	}
 	t.number = number
 	t.start(number)

@@ -43,8 +43,9 @@
 // all. The whole policy:
 //
 //   - A party takes its place when it forms, so nobody is overtaken by a caller that came
-//     over a window later. It takes no caller after its grant, or a busy process could
-//     keep a lock for the whole window.
+//     over a window later. After its grant a party of several writers takes as many
+//     again at most, which halves the hand-overs of a hot key. With no such bound a busy
+//     process could keep a lock for the whole window.
 //   - Each turn has a fence of its own: the grant's number, and the count of turns in the
 //     low [TurnBits]. Past those, the ticket reserves more numbers.
 //   - A turn starts with two thirds of its TTL or more, and only within [store.TurnWindow]

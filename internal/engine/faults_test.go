@@ -185,3 +185,22 @@ func TestAnUpgradesFenceIsAboveThatOfAnEarlierReaderOfSeveralNames(t *testing.T)
 		assert.Greater(t, reader.Fence(), both.Fence())
 	})
 }
+
+func TestAGrantThatHasExpiredIsNotPutBackInALaterPause(t *testing.T) {
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		p, other := s.process(client.WithTTL(time.Second)), s.process()
+		held := other.lock("k")
+		first, second := p.begin(t.Context(), "k"), p.begin(t.Context(), "k")
+		s.unlock(held)
+		<-first.done
+		p.intercept(func(*store.Op) error { return errDown })
+		between := other.lock("k")
+		s.unlock(between)
+
+		s.store.Restart(memstore.Snapshot{})
+		p.intercept(func(*store.Op) error { return nil })
+		<-second.done
+		require.NoError(t, second.err)
+		assert.Greater(t, second.lease.Fence(), between.Fence())
+	})
+}

@@ -32,6 +32,8 @@ type group struct {
 	// name is one of them, and highest the highest number that a ticket here holds.
 	name    string
 	highest int64
+	// oldest is when the first of the parties with a ticket here formed.
+	oldest time.Time
 	// beats counts those that are unanswered, and failing says that the last one failed.
 	beats   int
 	failing bool
@@ -118,7 +120,9 @@ func (u *upkeep) visit(t *ticket, now time.Time) {
 		u.active[g] = struct{}{}
 		g.name = line.name
 		g.highest = 0
+		g.oldest = now
 	}
+	g.oldest = earlier(g.oldest, t.party.since)
 	if t.doubted.IsZero() {
 		g.highest = max(g.highest, t.number)
 	}

@@ -60,7 +60,7 @@ func (e *Engine) recordWork(l *Lease, ctxErr error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	now := time.Now()
-	took := now.Sub(l.entered)
+	took := now.Sub(l.entered())
 	for _, hold := range l.holds[:min(len(l.holds), maxTimedNames)] {
 		h := e.remember(hold.name)
 		h.work, h.spread = h.faded(now)

@@ -32,11 +32,11 @@ type hold struct {
 	waits bool
 
 	// The engine's mutex guards these.
-	state  holdState
-	mode   Mode
-	ticket *ticket // once it has been seated
+	state holdState
+	mode  Mode
 	// converting says that an Upgrade or a Downgrade is under way.
 	converting bool
+	ticket     *ticket // once it has been seated
 
 	fence atomic.Int64
 	watch watchdog.Lease
@@ -75,7 +75,7 @@ func (a *attempt) newHold(i int) (*hold, ask) {
 func (a *attempt) askFor(c *Claim) ask {
 	l := a.lease
 	s := l.settings
-	ask := ask{kind: store.Acquire, flags: store.Beats, ttl: s.TTL, window: s.FairWindow, depth: s.Depth}
+	ask := ask{kind: store.Acquire, flags: store.Beats, ttl: s.TTL, window: s.FairWindow, depth: int32(min(s.Depth, maxSize))}
 	ask.Request = store.Request{
 		Mode:    modes[c.Mode].store,
 		Weight:  max(c.Permits, 1),

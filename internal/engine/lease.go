@@ -34,7 +34,7 @@ type Lease struct {
 	onePointer [1]*hold
 	oneHold    hold
 	began      time.Time
-	entered    time.Time
+	waited     time.Duration
 	place      place
 	wake       chan struct{} // the attempt's
 	ctx        leaseContext
@@ -62,8 +62,6 @@ type Lease struct {
 	limited, kept bool
 	renewals      int32 // of all its holds
 	cause         error // why it was lost
-	// unreleased are the holds that its Unlock failed to release.
-	unreleased []*hold
 	// cancelWork ends the contexts of Do's functions.
 	cancelWork context.CancelCauseFunc
 	rare       *rareParts
@@ -76,6 +74,8 @@ type rareParts struct {
 	// unreported are events that wait for the engine's reporter.
 	unreported []hooks.Event
 	warning    *holdWarning
+	// unreleased are the holds that its Unlock failed to release.
+	unreleased []*hold
 }
 
 func (l *Lease) rareParts() *rareParts {
@@ -84,6 +84,9 @@ func (l *Lease) rareParts() *rareParts {
 	}
 	return l.rare
 }
+
+// entered is when the caller got the lease.
+func (l *Lease) entered() time.Time { return l.began.Add(l.waited) }
 
 func (l *Lease) signal() {
 	select {
@@ -95,13 +98,13 @@ func (l *Lease) signal() {
 // open ends a complete attempt, and starts the lease.
 func (a *attempt) open() {
 	l := a.lease
-	l.entered = time.Now()
+	l.waited = time.Since(l.began)
 	if l.settings.MinHold > 0 || len(l.holds) > 1 && l.settings.limitsHold() {
 		l.startLimits(a.claims)
 	}
 	a.report(a.takeNews())
 	a.reportHandOver()
-	l.flow.Emit(hooks.Event{Kind: hooks.Success, Time: l.entered, Fence: l.Fence(), Outcome: hooks.Acquired})
+	l.flow.Emit(hooks.Event{Kind: hooks.Success, Time: l.entered(), Fence: l.Fence(), Outcome: hooks.Acquired})
 	l.ctx.lease = l
 	l.ctx.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(l.flow.Context()))
 
@@ -129,10 +132,10 @@ func (l *Lease) startLimits(claims []Claim) {
 	for i, h := range l.holds {
 		e.breathe(i)
 		if l.settings.MinHold > 0 && claims[i].Mode != Vacant {
-			h.keepUntil(l.entered.Add(l.settings.MinHold))
+			h.keepUntil(l.entered().Add(l.settings.MinHold))
 		}
 		if len(l.holds) > 1 && h.lease == l && h.held() && !h.watch.Lapsed() {
-			e.watchdog.Start(&h.watch, (*watched)(h), l.settings.Terms, l.entered, h.ticket.valid)
+			e.watchdog.Start(&h.watch, (*watched)(h), l.settings.Terms, l.entered(), h.ticket.valid)
 		}
 	}
 }

@@ -24,8 +24,6 @@ type line struct {
 	placed int
 	// pauseEnd is when the last pause that the server told it of ends.
 	pauseEnd time.Time
-	// watched is when its watch last took effect.
-	watched time.Time
 	// lasting says that it has seen a heartbeat.
 	lasting bool
 	// crowd is nil until a caller has had to wait.
@@ -42,6 +40,8 @@ type crowd struct {
 	// backlog is the parties that wait here for one of the store's places.
 	backlog []*party
 	poll    wakeup
+	// watched is when the line's watch last took effect.
+	watched time.Time
 	// checked is when a ticket last asked, and swept when they all did.
 	checked, swept time.Time
 	// counted is the ticket whose note has the line's latest count of callers, and

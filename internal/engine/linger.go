@@ -89,12 +89,13 @@ func (t *ticket) linger(now time.Time) bool {
 	}
 	if t.idleCount != t.count {
 		t.idleCount = t.count
-		t.idleUntil = now.Add(p.linger)
+		t.idleAfter = now.Sub(t.since)
 	}
-	if !now.Before(t.idleUntil) || !now.Before(t.valid) {
+	until := t.since.Add(t.idleAfter + p.linger)
+	if !now.Before(until) || !now.Before(t.valid) {
 		return false
 	}
-	t.wakeup().by(p.engine, t, t.idleUntil)
+	t.wakeup().by(p.engine, t, until)
 	return true
 }
 
@@ -160,12 +161,12 @@ func (t *ticket) awaitRecall(m *message, now time.Time) bool {
 	if !recalling(m) || len(p.waiting) == 0 || p.waiting[0].waits {
 		return false
 	}
-	if t.recalledAt.IsZero() {
-		t.recalledAt = now
+	if t.firstTry == 0 {
+		t.firstTry = max(now.Sub(t.since), 1)
 	}
 	// The recall takes the holder about as long as a message takes this client.
-	waited := now.Sub(t.recalledAt)
-	if waited > recallPatience+2*t.recalledAt.Sub(t.since) {
+	waited := now.Sub(t.since) - t.firstTry
+	if waited > recallPatience+2*t.firstTry {
 		return false
 	}
 	t.wakeup().by(p.engine, t, now.Add(recallPause(waited)))

@@ -156,3 +156,25 @@ func TestAnIdleLockIsNotHeldForATransaction(t *testing.T) {
 		assert.ErrorIs(t, run("c", txn.NotHeld), txn.ErrCondition)
 	})
 }
+
+func TestALockThatWasTakenFromAnotherClientDoesNotLinger(t *testing.T) {
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		home, visitor := s.process(linger), s.process(linger)
+		s.unlock(home.lock("k"))
+		s.unlock(visitor.lock("k"))
+		assert.Empty(t, home.inspect("k").Holders)
+		s.unlock(visitor.lock("k"))
+		assert.Len(t, home.inspect("k").Holders, 1)
+	})
+}
+
+func TestAPauseFromBeforeItsTimeDoesNotEndALingering(t *testing.T) {
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		s.store.Restart(memstore.Snapshot{})
+		settle(2 * store.RecoveryPause)
+		p := s.process(linger)
+		s.unlock(p.lock("k"))
+		settle(store.RecoveryPause)
+		assert.Len(t, p.inspect("k").Holders, 1)
+	})
+}

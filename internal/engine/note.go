@@ -93,8 +93,8 @@ func (t *ticket) newNote(n note) string {
 }
 
 // needsNote reports whether the heartbeat should describe t: if it has lasted and
-// changed, or if the line's count of callers has. A waiter's first note is also the
-// question that [store.NewWaiter] relies on, which is shorter than the window.
+// changed, or if the line's count of callers has. The note of a waiter that has
+// lasted is also the question that [store.NewWaiter] relies on.
 func (t *ticket) needsNote(now time.Time) bool {
 	line := t.party.line
 	line.lasting = true
@@ -122,7 +122,7 @@ func (t *ticket) describe(now time.Time) {
 			n.Callers = []caller{{Place: p.waiting[0].lease.place.String()}}
 		}
 		m.Note = t.newNote(n)
-		t.undescribed = false
+		t.undescribed = now.Sub(t.since) < store.TurnWindow
 		return
 	}
 	if len(t.seated) > 0 {

@@ -39,7 +39,7 @@ func (l *listener) Notice(n store.Notice) {
 		t.notice(n, now)
 	case n.Kind == store.Watching:
 		if line := e.lines[n.Name]; line != nil {
-			line.watched = now
+			line.gather().watched = now
 			line.check(now)
 		}
 	case n.Kind == store.Granted, n.Kind == store.Offered, n.Kind == store.Revived:
@@ -117,7 +117,7 @@ func (t *ticket) notice(n store.Notice, now time.Time) {
 		t.noticeGrant(n, now)
 	case n.Kind == store.Due:
 		since, left := line.engine.timeUntil(line.name, n.At)
-		line.poll.by(line.engine, line, since.Add(left+time.Millisecond))
+		line.poll.by(line.engine, line, later(since.Add(left+time.Millisecond), now)) // at once if the clock is unknown
 	}
 }
 

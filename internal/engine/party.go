@@ -24,13 +24,13 @@ type ask struct {
 	store.Request
 	kind  store.Kind // Acquire, Try or Seize
 	flags store.Flags
+	// depth is how many may share an owner's hold. With 0 a caller that joins one
+	// takes charge of it, and releases it for all.
+	depth int32
 	ttl   time.Duration
 	// window is how long others may join the party; 0 for nobody.
 	window time.Duration
 	linger time.Duration
-	// depth is how many may share an owner's hold. With 0 a caller that joins one
-	// takes charge of it, and releases it for all.
-	depth int
 }
 
 // describes reports whether a ticket for a would show what other asks, but for the trace.
@@ -60,17 +60,17 @@ type party struct {
 	since time.Time
 	rank  int64
 	// rankDoubt is how much earlier an Acquire that was resent may have queued it.
-	rankDoubt int64
+	rankDoubt int32
+	// seats is how many tickets it may have now, and spread raises that.
+	seats  int32
+	spread *wakeup
 
 	waiting   []*hold
 	tickets   []*ticket // those that are not leaving
 	oneHold   [1]*hold
 	oneTicket [1]*ticket
 	leaving   []*ticket
-	// seats is how many tickets it may have now, and spread raises that.
-	seats  int
-	spread *wakeup
-	behind blocker
+	behind    blocker
 	// trouble is the server's error, until it answers again. The watchdog reads it.
 	trouble atomic.Pointer[error]
 
@@ -78,7 +78,8 @@ type party struct {
 	serial       int64
 	spareSerials uint8
 
-	boarded int32
+	// boarded counts its callers, and room how many more it may take.
+	boarded, room int16
 	// late counts the grants in a row that arrived too late to use.
 	late uint8
 	// open says that callers may still board.
@@ -117,7 +118,7 @@ func (e *Engine) partyFor(a *attempt, h *hold, ask *ask, now time.Time) *party {
 
 func (e *Engine) newParty(a *attempt, h *hold, ask *ask, now time.Time) *party {
 	name := h.name
-	p := &party{ask: *ask, engine: e, since: a.lease.began, rank: a.rank, seats: 1}
+	p := &party{ask: *ask, engine: e, since: a.lease.began, rank: a.rank, seats: 1, room: maxParty}
 	p.waiting = p.oneHold[:0]
 	p.tickets = p.oneTicket[:0]
 	p.persistent = a.queued && h.waits
@@ -145,7 +146,8 @@ func (p *party) board(h *hold, now time.Time) {
 	p.engine.holds++
 	if p.open {
 		p.boarded++
-		p.open = p.boarded < maxParty
+		p.room--
+		p.open = p.room > 0
 		if p.boarded == 2 {
 			// Half the window at most, so that nobody later gets ahead of them.
 			p.planSpread(p.since.Add(min(p.window/2, spreadQueued)))
@@ -174,7 +176,7 @@ func (p *party) granted() *ticket {
 }
 
 func (p *party) planSpread(at time.Time) {
-	if p.seats < p.Size/p.Weight {
+	if int(p.seats) < p.Size/p.Weight {
 		if p.spread == nil {
 			p.spread = new(wakeup)
 		}
@@ -186,7 +188,7 @@ func (p *party) planSpread(at time.Time) {
 func (p *party) Ring(now time.Time) {
 	p.engine.mu.Lock()
 	defer p.engine.mu.Unlock()
-	p.seats = p.Size / p.Weight
+	p.seats = int32(p.Size / p.Weight)
 	p.advance(now)
 }
 
@@ -280,7 +282,7 @@ func (p *party) end() {
 
 // seatsTaken counts the tickets that can serve a waiting caller. One that is to be
 // kept cannot.
-func (p *party) seatsTaken() (n int) {
+func (p *party) seatsTaken() (n int32) {
 	for _, t := range p.tickets {
 		if t.keepUntil.IsZero() {
 			n++

@@ -149,10 +149,10 @@ func TestUnlockSurvivesNoScriptAndThenALostReply(t *testing.T) {
 	receive(t, trap.Sprung())
 }
 
-func TestRiderKeepsItsPlaceBehindANestedMinHold(t *testing.T) {
+func TestACallerOnASharedTicketKeepsItsPlaceBehindANestedMinHold(t *testing.T) {
 	_, a, b, _ := start(t, client.WithFairWindow(time.Minute))
 	ctx := t.Context()
-	held := a.must(a.Lock(ctx, "k"))
+	held := a.must(a.Lock(ctx, "k", client.WithFairWindow(0)))
 	first, second, late := b.queueOn("k"), b.queueOn("k"), a.queueOn("k")
 	require.NoError(t, held.Unlock(ctx))
 	l := receive(t, first)
@@ -162,22 +162,22 @@ func TestRiderKeepsItsPlaceBehindANestedMinHold(t *testing.T) {
 	require.NotNil(t, receive(t, late))
 }
 
-func TestRidersUseIdlePermitsAheadOfALaterLargeRequest(t *testing.T) {
+func TestCallersOnASharedTicketUseIdlePermitsAheadOfALaterLargeRequest(t *testing.T) {
 	_, a, b, _ := start(t, client.WithFairWindow(time.Minute))
 	ctx := t.Context()
 	acquire := func(n node, permits int) func() (*client.Lease, error) {
 		return func() (*client.Lease, error) { return semaphore.New(n.Client, "k", 3).Acquire(ctx, permits) }
 	}
 	held := a.must(acquire(a, 3)())
-	riders := []<-chan *client.Lease{b.queue(acquire(b, 1))}
+	callers := []<-chan *client.Lease{b.queue(acquire(b, 1))}
 	large := a.queue(acquire(a, 3))
-	riders = append(riders, b.queue(acquire(b, 1)), b.queue(acquire(b, 1)))
+	callers = append(callers, b.queue(acquire(b, 1)), b.queue(acquire(b, 1)))
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		info, _ := a.Inspect(ctx, "k")
 		require.Len(c, info.Waiters, 4)
 	}, patience, 10*time.Millisecond)
 	require.NoError(t, held.Unlock(ctx))
-	for _, l := range []*client.Lease{receive(t, riders[0]), receive(t, riders[1]), receive(t, riders[2])} {
+	for _, l := range []*client.Lease{receive(t, callers[0]), receive(t, callers[1]), receive(t, callers[2])} {
 		require.Empty(t, large)
 		require.NoError(t, l.Unlock(ctx))
 	}

@@ -54,8 +54,11 @@ func (e *Engine) noteEpoch(g *group, reply *store.Reply, sent, now time.Time) {
 	if reply.Epoch == g.epoch {
 		return
 	}
-	r := &e.recovery
 	g.epoch = reply.Epoch
+	if reply.Pause == 0 && now.Sub(g.oldest) < store.RecoveryPause {
+		return // the loss came before every ticket, or its pause would not be over
+	}
+	r := &e.recovery
 	g.stale = true
 	r.next.by(e, (*recoverer)(e), now)
 	if reply.Pause == 0 {

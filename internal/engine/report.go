@@ -88,7 +88,7 @@ type holdWarning struct {
 func (l *Lease) planWarning() {
 	w := &holdWarning{lease: l}
 	l.rareParts().warning = w
-	l.engine.alarms.Set(&w.alarm, w, l.entered.Add(l.settings.WarnAfter))
+	l.engine.alarms.Set(&w.alarm, w, l.entered().Add(l.settings.WarnAfter))
 }
 
 func (w *holdWarning) Ring(time.Time) {
@@ -152,6 +152,9 @@ func (l *Lease) emit(last *hooks.Event) {
 	if l.rare != nil {
 		posted = l.rare.unreported
 		l.rare.unreported = nil
+		if l.rare.inner == nil && l.rare.warning == nil && l.rare.unreleased == nil {
+			l.rare = nil
+		}
 	}
 	l.mu.Unlock()
 	for _, e := range posted {

@@ -44,8 +44,8 @@ type ticket struct {
 
 	// While it is sending: the notices that overtook the reply.
 	early []store.Notice
-	// recalledAt is when a try first found the lock lingering elsewhere.
-	recalledAt time.Time
+	// firstTry is how long a try took to find the lock lingering elsewhere.
+	firstTry time.Duration
 	// While it is queued: its index in the line's heap, and what [line.contenders] goes by.
 	// batch is that of its Acquire, or 0 if it took several. The server's rank for it lies
 	// between the other two.

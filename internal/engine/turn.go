@@ -25,17 +25,25 @@ type turns struct {
 	nextFence, maxFence int64
 	// window is when turns must stop starting, until the server confirms the ticket anew.
 	window time.Time
-	// embargo is when the first turn may start, after the lock was taken by force.
-	embargo time.Time
 	// trace is that of the caller that had the last turn, or that handed the lock over.
 	trace string
 	// count is how many have started, and noted the serial of the last note.
 	count, noted int64
-	// idleUntil is when a ticket that has lingered since turn idleCount is given back.
-	idleUntil time.Time
+	// idleAfter is how long after its grant a ticket began to linger, at turn idleCount.
+	idleAfter time.Duration
 	idleCount int64
 	// cleared lets turns start outside the window, while a confirmation is being applied.
 	cleared bool
+	// forced says that it evicted a holder, who has a window in which to stop.
+	forced bool
+}
+
+// embargo is when the first turn may start.
+func (t *ticket) embargo() time.Time {
+	if t.forced {
+		return t.since.Add(store.TurnWindow)
+	}
+	return time.Time{}
 }
 
 // start makes the turns follow from a new grant number.
@@ -68,7 +76,7 @@ func (t *ticket) hasRoom() bool {
 func (t *ticket) ready(now time.Time) bool {
 	p := t.party
 	switch {
-	case !t.doubted.IsZero(), t.nextFence > t.maxFence, now.Before(t.embargo):
+	case !t.doubted.IsZero(), t.nextFence > t.maxFence, now.Before(t.embargo()):
 		return false
 	case t.cleared:
 		return true
@@ -114,8 +122,8 @@ func (t *ticket) seatCallers(now time.Time) {
 // confirm asks the server for what the next turn needs, and tells it whose that is.
 func (t *ticket) confirm(now time.Time) {
 	p := t.party
-	if now.Before(t.embargo) {
-		t.wakeup().by(p.engine, t, t.embargo)
+	if now.Before(t.embargo()) {
+		t.wakeup().by(p.engine, t, t.embargo())
 		return
 	}
 	if t.unanswered > 0 || t.shaky && t.next != nil && t.next.set() {
@@ -137,5 +145,6 @@ func (t *ticket) shareIfAllRead() *message {
 		return nil
 	}
 	t.mode = store.Shared
+	t.party.open = false // no writer may have a turn on it now
 	return t.post(store.Downgrade, 0)
 }

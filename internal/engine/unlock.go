@@ -90,12 +90,15 @@ func (l *Lease) Unlock(ctx context.Context) error {
 	if was == held {
 		l.end(unlocked, errUnlocked)
 	}
-	holds, cause := l.unreleased, l.cause
+	cause := l.cause
+	var holds []*hold
 	if was != unlocked {
 		holds = l.letGo()
+	} else if l.rare != nil {
+		holds = l.rare.unreleased
+		l.rare.unreleased = nil
 	}
 	l.state = unlocked
-	l.unreleased = nil
 	last := l.withFigures(hooks.Event{Kind: hooks.Release, Time: now, Outcome: hooks.Released})
 	l.mu.Unlock()
 	if was == unlocked && holds == nil {
@@ -121,7 +124,7 @@ func (l *Lease) Unlock(ctx context.Context) error {
 	case err != nil:
 		last.Err = err
 		l.mu.Lock()
-		l.unreleased = holds // the caller may try again
+		l.rareParts().unreleased = holds // the caller may try again
 		l.mu.Unlock()
 	}
 	if was == held {

@@ -262,30 +262,30 @@ func TestAReleaseThatFailsIsReportedOnceWithItsError(t *testing.T) {
 
 func TestCallersThatShareATicketEachHaveTheirOwnEvents(t *testing.T) {
 	t.Parallel()
-	const riders = 8
+	const callers = 8
 	var j journal
 	proxy := testenv.NewProxy(t)
 	c := newClient(t, realRedis(t, proxy), j.Option(), client.WithFairWindow(time.Minute))
 	proxy.SetDelay(50 * time.Millisecond) // all board before the grant
-	leases := make(chan *client.Lease, riders)
-	for range riders {
+	leases := make(chan *client.Lease, callers)
+	for range callers {
 		go func() {
 			lease, err := c.Lock(t.Context(), "a")
 			assert.NoError(t, err)
 			leases <- lease
 		}()
 	}
-	j.await(t, hooks.Wait, riders-1)
-	for range riders {
+	j.await(t, hooks.Wait, callers-1)
+	for range callers {
 		unlock(t, receive(t, leases))
 	}
-	j.await(t, hooks.Release, riders)
-	assert.Len(t, j.Events(hooks.Wait), riders-1, "the first did not wait")
+	j.await(t, hooks.Release, callers)
+	assert.Len(t, j.Events(hooks.Wait), callers-1, "the first did not wait")
 	fences := map[int64]bool{}
 	for _, e := range j.Events(hooks.Success) {
 		fences[e.Fence] = true
 	}
-	assert.Len(t, fences, riders)
+	assert.Len(t, fences, callers)
 }
 
 func TestFallbackIsReportedOnceForAllWaiters(t *testing.T) {

@@ -30,7 +30,7 @@ type Flow struct {
 	series      *series    // nil if nothing is measured
 	began       time.Time
 	waited      time.Duration // up to the last event before the hold
-	ahead       int
+	ahead       int32
 	inTrace     bool // true for a caller in a trace even if span is nil
 	queued      bool
 	granted     bool

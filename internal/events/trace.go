@@ -206,8 +206,8 @@ func (f *Flow) Queued(holder string, ahead int) {
 	if !f.recording() {
 		return
 	}
-	f.ahead = max(f.ahead, ahead)
-	f.span.SetAttributes(keyAhead.Int(f.ahead))
+	f.ahead = max(f.ahead, int32(ahead))
+	f.span.SetAttributes(keyAhead.Int(int(f.ahead)))
 	f.link(holder, "queued_behind")
 }
 

@@ -122,7 +122,7 @@ func TestASlowLinkStillLocksAndPassesTurns(t *testing.T) {
 	turns.on(single, polling).run(t, func(_ *testing.T, w *world) {
 		n := w.faulty(client.WithTTL(10 * time.Second))
 		n.proxy.SetDelay(800 * time.Millisecond)
-		holder, calls := n.ride(2)
+		holder, calls := n.share(2)
 		w.serve(holder, calls...)
 		n.proxy.SetDelay(0)
 	})

@@ -57,7 +57,7 @@ func TestDowngradeLetsReadersInAndNoWriter(t *testing.T) {
 
 func TestDowngradeKeepsOutAWriterOnTheSameTicket(t *testing.T) {
 	stores.of(writer).run(t, func(t *testing.T, w *world) {
-		holder, calls := w.node().ride(2)
+		holder, calls := w.node().share(2)
 		reader := w.node().queue(read)
 		w.unlock(holder)
 		l := calls[0].lease()
@@ -102,9 +102,9 @@ func TestTwoReadersThatUpgradeAtOnceAreBothRefused(t *testing.T) {
 		}
 		a, b := w.node(), w.node()
 		upgrade(a.hold(read), b.hold(read))
-		holder, riders := a.ride(2)
+		holder, callers := a.share(2)
 		w.unlock(holder)
-		upgrade(riders[0].lease(), riders[1].lease())
+		upgrade(callers[0].lease(), callers[1].lease())
 	})
 }
 

@@ -15,21 +15,21 @@ import (
 
 var turns = every.of(takingTurns...)
 
-// ride queues riders on one ticket behind a holder, in order.
-func (n *node) ride(riders int, opts ...client.LockOption) (holder *client.Lease, calls []*call) {
+// share queues callers on one ticket behind a holder, in order.
+func (n *node) share(callers int, opts ...client.LockOption) (holder *client.Lease, calls []*call) {
 	n.w.t.Helper()
 	holder = n.w.node().hold(n.w.rival)
-	for range riders {
+	for range callers {
 		calls = append(calls, n.queue(n.w.own, append(opts, wide)...))
 	}
 	n.w.tickets(key, 1, 1)
 	return holder, calls
 }
 
-func TestRidersShareOneTicketAndEachHasItsOwnFenceAndEvents(t *testing.T) {
+func TestCallersShareOneTicketAndEachHasItsOwnFenceAndEvents(t *testing.T) {
 	turns.run(t, func(t *testing.T, w *world) {
 		n := w.node()
-		holder, calls := n.ride(8)
+		holder, calls := n.share(8)
 		w.serve(holder, calls...)
 		w.free()
 		assert.Equal(t, 1, n.sent(store.Acquire))
@@ -42,7 +42,7 @@ func TestRidersShareOneTicketAndEachHasItsOwnFenceAndEvents(t *testing.T) {
 	})
 }
 
-func TestMoreRidersThanATicketHasFencesForStillGetRisingOnes(t *testing.T) {
+func TestMoreCallersThanATicketHasFencesForStillGetRisingOnes(t *testing.T) {
 	stores.on(single).runAlone(t, func(t *testing.T, w *world) {
 		holder, n := w.node().hold(exclusive), w.node(wide)
 		var last int64 // guarded by the lock, which the race detector sees in one client
@@ -63,10 +63,10 @@ func TestMoreRidersThanATicketHasFencesForStillGetRisingOnes(t *testing.T) {
 	})
 }
 
-func TestEachRidersLimitsCountFromItsOwnStart(t *testing.T) {
+func TestEachCallersLimitsCountFromItsOwnStart(t *testing.T) {
 	turns.run(t, func(t *testing.T, w *world) {
 		n := w.node()
-		holder, calls := n.ride(2, short, client.WithMaxRenewals(3))
+		holder, calls := n.share(2, short, client.WithMaxRenewals(3))
 		w.unlock(holder)
 		first := calls[0].lease()
 		n.await(2, hooks.Renew)
@@ -78,13 +78,13 @@ func TestEachRidersLimitsCountFromItsOwnStart(t *testing.T) {
 	})
 }
 
-func TestAHungRiderStrandsNobody(t *testing.T) {
+func TestAHungCallerStrandsNobody(t *testing.T) {
 	t.Parallel()
 	for name, limit := range map[string]client.LockOption{"renewals": client.WithMaxRenewals(1), "hold": client.WithMaxHold(time.Second)} {
 		t.Run(name, func(t *testing.T) {
 			turns.run(t, func(t *testing.T, w *world) {
 				n := w.node()
-				holder, calls := n.ride(3, short, limit)
+				holder, calls := n.share(3, short, limit)
 				w.unlock(holder)
 				hung := calls[0].lease()
 				second := calls[1].lease()
@@ -99,23 +99,27 @@ func TestAHungRiderStrandsNobody(t *testing.T) {
 	}
 }
 
-func TestNobodyBoardsAGrantedTicket(t *testing.T) {
+func TestAGrantedTicketTakesAsManyWritersAgainAndNobodyElse(t *testing.T) {
 	turns.run(t, func(_ *testing.T, w *world) {
 		n := w.node()
-		holder, calls := n.ride(2)
+		holder, calls := n.share(2)
 		w.unlock(holder)
 		first := calls[0].lease()
 		other := w.node().queue(w.rival)
+		order := calls[1:]
+		if w.primitive != permit {
+			order = append(order, n.queue(w.own, wide), n.queue(w.own, wide))
+		}
 		late := n.queue(w.own, wide)
 		w.tickets(key, 1, 2)
-		w.serve(first, calls[1], other, late)
+		w.serve(first, append(order, other, late)...)
 	})
 }
 
-func TestATicketIsKeptWhileItHasARiderAndNoLonger(t *testing.T) {
+func TestATicketIsKeptWhileItHasACallerAndNoLonger(t *testing.T) {
 	turns.run(t, func(t *testing.T, w *world) {
 		n := w.node()
-		holder, calls := n.ride(3)
+		holder, calls := n.share(3)
 		other := w.node().queue(w.rival)
 		calls[0].cancel() // the one that made the ticket
 		require.ErrorIs(t, calls[0].result(), context.Canceled)
@@ -128,10 +132,10 @@ func TestATicketIsKeptWhileItHasARiderAndNoLonger(t *testing.T) {
 	})
 }
 
-func TestARiderIsNotSeatedOnATicketThatTheServerHasNotConfirmedLately(t *testing.T) {
+func TestACallerIsNotSeatedOnATicketThatTheServerHasNotConfirmedLately(t *testing.T) {
 	turns.run(t, func(t *testing.T, w *world) {
 		n := w.faulty()
-		holder, calls := n.ride(2)
+		holder, calls := n.share(2)
 		w.unlock(holder)
 		first := calls[0].lease()
 		require.NoError(t, first.Renew(w.context()))
@@ -150,7 +154,7 @@ func TestARiderIsNotSeatedOnATicketThatTheServerHasNotConfirmedLately(t *testing
 func TestAForcedReleaseIsAimedAtOneTurnAndTheRestKeepTheirPlaces(t *testing.T) {
 	turns.run(t, func(t *testing.T, w *world) {
 		n := w.node()
-		holder, calls := n.ride(3, short)
+		holder, calls := n.share(3, short)
 		other := w.node().queue(w.rival)
 		w.unlock(holder)
 		first := calls[0].lease()
@@ -176,7 +180,7 @@ func TestAForcedReleaseIsAimedAtOneTurnAndTheRestKeepTheirPlaces(t *testing.T) {
 func TestNoTurnStartsOnceARivalMayHaveEntered(t *testing.T) {
 	turns.on(polling, sqlDB).run(t, func(t *testing.T, w *world) {
 		n := w.node()
-		holder, calls := n.ride(5)
+		holder, calls := n.share(5)
 		next, last := w.node().queue(w.rival), w.node().queue(w.rival)
 		w.unlock(holder)
 		first := calls[0].lease()
@@ -217,7 +221,7 @@ func TestCallsThatDifferOrMustRideAloneGetTicketsOfTheirOwn(t *testing.T) {
 func TestReadersOnATicketEnterTogetherAndExpireAlone(t *testing.T) {
 	stores.of(reader).run(t, func(t *testing.T, w *world) {
 		n := w.node()
-		holder, calls := n.ride(3)
+		holder, calls := n.share(3)
 		limited := n.queue(read, wide, client.WithMaxHold(time.Second))
 		next := w.node().queue(write)
 		w.unlock(holder)
