@@ -170,8 +170,8 @@ func (t *ticket) held(m *message, sent, now time.Time) {
 		t.vanish(errVanished, now)
 		return
 	}
-	if m.Kind == store.Restore && !now.Before(t.valid) {
-		// It may have expired before the loss, and others may have held since.
+	if !first && !now.Before(t.valid) && (m.Kind == store.Restore || !t.doubted.IsZero()) {
+		// A Restore may have put it back after it had expired, and others may have held between.
 		t.vanish(errExpired, now)
 		return
 	}

@@ -5,6 +5,7 @@ package chaos
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -187,6 +188,9 @@ func (h *hold) unlock() bool {
 	needs := history.Outage
 	if errors.Is(err, client.ErrNotHeld) && now() < expiry {
 		needs = history.Theft
+		if strings.Contains(err.Error(), "cut off") { // a replica has left, and no sentinel is heard
+			needs = history.Deafness
+		}
 	}
 	n := first.Name
 	if named, ok := errors.AsType[*client.Error](err); ok {

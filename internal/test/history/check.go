@@ -348,6 +348,9 @@ func (c *checker) excused(x Complaint, n Name) bool {
 		return c.disturbed(x.Process, n, x.From, x.To, Frozen)
 	case Theft:
 		return c.stolen(x.Process, n, x.From, x.To)
+	case Deafness:
+		return c.stolen(x.Process, n, x.From, x.To) ||
+			c.disturbed(x.Process, n, x.To, x.To, Unheard) && c.disturbed(x.Process, n, x.To, x.To, Forgetful)
 	case Outage:
 		return c.stolen(x.Process, n, x.From, x.To) || c.disturbed(x.Process, n, x.From, x.To, Frozen, Unreachable)
 	case AnyFault:

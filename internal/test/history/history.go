@@ -89,7 +89,8 @@ const (
 	Nothing    Excuse = iota
 	Starvation        // the process was paused, or got no CPU
 	Theft             // the lock was taken by force, or lost while the process had a fault too
-	Outage            // any of those, or the process could not reach the server
+	Deafness          // theft, or its subscriptions were silent while a primary failed
+	Outage            // starvation or theft, or the process could not reach the server
 	AnyFault          // of any process
 )
 
