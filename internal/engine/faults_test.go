@@ -204,3 +204,25 @@ func TestAGrantThatHasExpiredIsNotPutBackInALaterPause(t *testing.T) {
 		assert.Greater(t, second.lease.Fence(), between.Fence())
 	})
 }
+
+func TestWaitersHearOfAnErrorThatNothingCanCure(t *testing.T) {
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		holder, p := s.process(), s.process()
+		var calls []*pending
+		for i := range 40 {
+			name := client.Name("k", i)
+			holder.lock(name)
+			calls = append(calls, p.begin(t.Context(), name))
+		}
+		settle(time.Second)
+		p.intercept(func(op *store.Op) error {
+			op.Final = true
+			return errDown
+		})
+		settle(2 * store.Heartbeat)
+		for _, c := range calls {
+			require.True(t, c.returned())
+			assert.ErrorIs(t, c.err, errDown)
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -34,9 +35,11 @@ type group struct {
 	highest int64
 	// oldest is when the first of the parties with a ticket here formed.
 	oldest time.Time
-	// beats counts those that are unanswered, and failing says that the last one failed.
+	// beats counts those that are unanswered, and failure is the last one's error.
 	beats   int
-	failing bool
+	failure error
+	// hopeless says that asking again cannot cure that, which the waiters must hear.
+	hopeless bool
 	// answered is when the last one was.
 	answered time.Time
 	// epoch is the last that a Beat returned, and stale says that it has changed since
@@ -47,9 +50,10 @@ type group struct {
 	restoreBy time.Time
 }
 
-// behind reports whether g's server has stopped answering Beats.
+// behind reports whether g's server has stopped answering Beats. Waiters then send it
+// nothing, which would only add to its backlog.
 func (g *group) behind(now time.Time) bool {
-	return g.failing || g.beats > 0 && now.Sub(g.answered) > 2*store.Heartbeat
+	return errors.Is(g.failure, store.ErrUnanswered) || g.beats > 0 && now.Sub(g.answered) > 2*store.Heartbeat
 }
 
 // pulse is the Engine as its heart's alarm sees it.
@@ -92,7 +96,7 @@ func (p *pulse) Ring(now time.Time) {
 	e.heart.waitingLines = round.waitingLines
 	failing := false
 	for g := range round.active {
-		failing = failing || g.failing
+		failing = failing || g.failure != nil
 		if g.beats < maxBeats {
 			g.beats++
 			e.outbox = append(e.outbox, &message{group: g, Op: store.Op{Kind: store.Beat, Name: g.name, Known: g.highest}})
@@ -129,11 +133,10 @@ func (u *upkeep) visit(t *ticket, now time.Time) {
 	if t.state == sending {
 		return
 	}
-	behind := g.behind(now) // what it is sent now would only add to its backlog
 	if t == line.first() {
-		u.checkLine(line, behind, now)
+		u.checkLine(line, g, now)
 	}
-	if t.unanswered > 0 || behind && (t.shaky || t.state == queued) {
+	if t.unanswered > 0 || t.shaky && g.failure != nil || t.state == queued && g.behind(now) {
 		return
 	}
 	switch {
@@ -145,12 +148,14 @@ func (u *upkeep) visit(t *ticket, now time.Time) {
 	}
 }
 
-func (u *upkeep) checkLine(line *line, behind bool, now time.Time) {
+func (u *upkeep) checkLine(line *line, g *group, now time.Time) {
 	u.waitingLines++
 	switch first := line.first(); {
 	case !u.engine.link.up:
 		line.poll.by(u.engine, line, now.Add(store.Heartbeat))
-	case behind, now.Sub(later(line.checked, first.since)) < checkEvery:
+	case g.hopeless:
+		line.poll.by(u.engine, line, now)
+	case g.behind(now), now.Sub(later(line.checked, first.since)) < checkEvery:
 	case u.checks < maxChecks:
 		u.checks++
 		line.check(now)
@@ -160,9 +165,10 @@ func (u *upkeep) checkLine(line *line, behind bool, now time.Time) {
 // beaten applies the reply to a Beat.
 func (e *Engine) beaten(m *message, sent, now time.Time) {
 	g := m.group
-	stalled := g.failing || now.Sub(later(sent, g.answered)) > 2*store.Heartbeat
+	stalled := g.failure != nil || now.Sub(later(sent, g.answered)) > 2*store.Heartbeat
 	g.beats--
-	g.failing = m.Err != nil
+	g.failure = m.Err
+	g.hopeless = m.Final
 	if m.Err != nil {
 		e.heart.next.backOff(e, (*pulse)(e))
 		return

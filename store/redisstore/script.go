@@ -51,6 +51,7 @@ var constants = map[string]any{
 	"LOOK_EVERY":         time.Second,             // between two beats' calls of INFO
 	"CLIENT_MEMORY":      10 * time.Minute,        // how long a client's last beat is kept
 	"YOUNG":              3 * time.Second,         // the uptime under which holders may have yet to come back
+	"CLUSTER_START":      2 * time.Second,         // for which a cluster's node refuses them after it has started
 	"CLOCK_SLACK":        2 * time.Millisecond,    // by which a key's expiry and TIME may differ
 
 	"BUDGET":         500,  // tickets that a call may read, at about 3 µs each

@@ -124,7 +124,7 @@ local function begin(server, unused)
     pause('the server may have lost its keys' .. (evicting or ''), RECOVERY_PAUSE)
   else
     S.born = now
-    local left = server.started + YOUNG - now
+    local left = server.started + YOUNG + (server.clustered and CLUSTER_START or 0) - now
     if left > 0 then pause('the server has just started', min(left, RECOVERY_PAUSE)) end
   end
   meet(server)

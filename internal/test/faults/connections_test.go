@@ -283,7 +283,8 @@ func TestClosingLeavesNothingOpen(t *testing.T) {
 			closed := newUser(t, rdb)
 			lease := closed.lock(t, "a")
 			require.NoError(t, closed.Close())
-			require.NoError(t, lease.Unlock(t.Context()), "Unlock works after Close")
+			// It waits only a second, which a new connection may need on a busy machine.
+			harness.Eventually(t, "Unlock works after Close", func() bool { return lease.Unlock(t.Context()) == nil })
 
 			// The go-redis client is closed first, and the lock client never.
 			l := newLine(t, "a", func() redis.UniversalClient { return rdb })

@@ -16,6 +16,7 @@ import (
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
 	"github.com/batonlock/baton/internal/engine"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/store"
 )
@@ -246,9 +247,13 @@ func TestHarmlessEventsCauseNoPause(t *testing.T) {
 		pauses(t, cluster.Client(), "baton") // meets every node
 		server := clusterServers(cluster).primaryOf(t, "a")
 		require.NoError(t, u.lock(t, "a").Unlock(t.Context()))
-		require.NoError(t, server.Client().FlushAll(t.Context()).Err())
+		admin := server.Client()
+		marks := func() int { return len(admin.Keys(t.Context(), "*fence").Val()) }
+		before := marks()
+		require.NoError(t, admin.FlushAll(t.Context()).Err())
 		u.expect(t, 1, hooks.Wait, func() { u.lock(t, "a") })
-		time.Sleep(store.Heartbeat) // the other slots began their pause just after
+		harness.Eventually(t, "every slot has begun its pause", func() bool { return marks() == before })
+		time.Sleep(store.RecoveryPause)
 		assert.False(t, pauses(t, cluster.Client(), "baton"))
 	})
 }

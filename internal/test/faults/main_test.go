@@ -28,7 +28,7 @@ const (
 )
 
 // CI runs fewer at once, since the race detector makes each need more of the machine.
-func TestMain(m *testing.M) { os.Exit(harness.Run(m, harness.Size(32, 10))) }
+func TestMain(m *testing.M) { os.Exit(harness.Run(m, harness.Size(28, 8))) }
 
 // slotOf is the start of the keys in the slot of name.
 func slotOf(name string) string {

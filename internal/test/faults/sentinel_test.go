@@ -183,6 +183,14 @@ func laggingDialer(set *testenv.Sentinel) func(context.Context, string, string) 
 	}
 }
 
+// giveUpAfter sets how long the sentinels wait for a silent primary.
+func giveUpAfter(t *testing.T, set *testenv.Sentinel, d time.Duration) {
+	for _, sentinel := range set.Sentinels() {
+		change := sentinel.Client().Do(t.Context(), "sentinel", "set", testenv.MasterName, "down-after-milliseconds", d.Milliseconds())
+		require.NoError(t, change.Err())
+	}
+}
+
 // awaitCensus waits until a client has saved the number of replicas and sentinels.
 func awaitCensus(t *testing.T, primary *testenv.Redis, replicas int) {
 	rdb := primary.Client()
@@ -200,6 +208,7 @@ func TestAPrimaryCutOffFromItsSentinelsStops(t *testing.T) {
 			// and the way to all else for the clients beside the primary.
 			toPrimary, toMajority := testenv.NewProxy(t), testenv.NewProxy(t)
 			set := testenv.NewSentinelOf(t, testenv.SentinelShape{Replicas: replicas, Front: toPrimary})
+			giveUpAfter(t, set, 5*time.Second) // the least that the manual allows
 			primary := set.Nodes()[0]
 			front, err := toPrimary.Listen(primary.Addr())
 			require.NoError(t, err)
@@ -226,7 +235,7 @@ func TestAPrimaryCutOffFromItsSentinelsStops(t *testing.T) {
 			for i, lease := range held {
 				assert.ErrorContains(t, context.Cause(lease.Context()), "cut off", "client %d", i)
 				_, err := beside[i].TryLock(t.Context(), "free")
-				assert.ErrorContains(t, err, "cut off", "client %d", i)
+				require.ErrorContains(t, err, "cut off", "client %d", i)
 			}
 			assert.NoError(t, kept.Renew(t.Context()))
 
@@ -235,14 +244,14 @@ func TestAPrimaryCutOffFromItsSentinelsStops(t *testing.T) {
 				return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: primary.Addr()}}}}, nil
 			}})
 			defer newcomer.Close()
-			_, err = newUser(t, newcomer).Lock(t.Context(), "free")
-			assert.ErrorContains(t, err, "cut off")
+			_, err = newUser(t, newcomer).Lock(t.Context(), "free", client.WithMaxWait(patience))
+			require.ErrorContains(t, err, "cut off")
 
 			toPrimary.Cut()
 			toMajority.Restore()
 			for _, u := range beside {
 				harness.Eventually(t, "a client that was cut off locks again", func() bool {
-					return u.Do(t.Context(), "free", func(context.Context) error { return nil }) == nil
+					return u.Do(t.Context(), "free", func(context.Context) error { return nil }, client.WithMaxWait(patience)) == nil
 				})
 			}
 		})
@@ -281,9 +290,7 @@ func TestOneMissingPartOfASentinelSetStopsNothing(t *testing.T) {
 func TestAStalledPrimaryIsNotTakenForCutOff(t *testing.T) {
 	t.Parallel()
 	set := testenv.NewSentinelOf(t, testenv.SentinelShape{Replicas: 1})
-	for _, sentinel := range set.Sentinels() {
-		require.NoError(t, sentinel.Client().Do(t.Context(), "sentinel", "set", testenv.MasterName, "down-after-milliseconds", 30000).Err())
-	}
+	giveUpAfter(t, set, 30*time.Second)
 	primary, held := set.Nodes()[0], holdOneEach(t, everyKind(t, set, asIs))
 	awaitCensus(t, primary, 1)
 	require.NoError(t, primary.Pause())
