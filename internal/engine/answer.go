@@ -158,7 +158,8 @@ func (t *ticket) noteRank(m *message, now time.Time) {
 			p.rankDoubt = int32(min(now.Sub(t.since), time.Hour).Milliseconds()) + 1
 		}
 	}
-	t.earliestRank = cmp.Or(m.Since, p.rank-int64(p.rankDoubt))
+	// A Since that errs late does not let a ticket without one go ahead.
+	t.earliestRank = cmp.Or(min(m.Since, m.Now), p.rank-int64(p.rankDoubt))
 	t.latestRank = cmp.Or(m.Since, m.Now)
 }
 

@@ -313,7 +313,10 @@ func (q queuedTickets) Less(i, j int) bool { return compareTickets(q[i], q[j]) <
 
 // compareTickets orders by rank, and then by serial.
 func compareTickets(a, b *ticket) int {
-	return cmp.Or(cmp.Compare(a.earliestRank, b.earliestRank), strings.Compare(a.id[store.ClientLen+2:], b.id[store.ClientLen+2:]))
+	return cmp.Or(
+		cmp.Compare(a.earliestRank, b.earliestRank),
+		cmp.Compare(a.latestRank, b.latestRank),
+		strings.Compare(a.id[store.ClientLen+2:], b.id[store.ClientLen+2:]))
 }
 
 // rankAt returns the rank of q[i], or one after all others if there is none.

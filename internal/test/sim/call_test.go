@@ -133,6 +133,9 @@ func (c *caller) do(outer context.Context, call call) (h *hold) {
 	case run.now()-r.Called >= patience:
 		c.complain(&call, r.Called, history.Nothing, "a waiter is stranded")
 	case c.process.gone(), outer.Err() != nil:
+	case call.owner != 0 && errors.Is(err, client.ErrReentry):
+		// A late copy of the first holder's request counts towards the depth until it expires.
+		c.complain(&call, r.Called, history.AnyFault, "acquire: %v", err)
 	default:
 		c.complain(&call, r.Called, history.Outage, "acquire: %v", err)
 	}
