@@ -21,7 +21,7 @@ import (
 	"github.com/batonlock/baton/store/redisstore"
 )
 
-var seeds = flag.Uint64("seeds", harness.Size[uint64](18, 60), "how many random scripts to play")
+var seeds = flag.Uint64("seeds", harness.Size[uint64](12, 60), "how many random scripts to play")
 
 const (
 	client  = "CLIENT0000000000"

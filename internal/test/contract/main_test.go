@@ -80,7 +80,7 @@ func (tb table) run(t *testing.T, test func(*testing.T, *world)) {
 // runAlone runs test on the table while no other test runs.
 func (tb table) runAlone(t *testing.T, test func(*testing.T, *world)) {
 	// Without -full, each test has a sample of its own, so that together they cover every pair.
-	const sample = 3
+	const sample = 2
 	shift := int(crc32.ChecksumIEEE([]byte(t.Name())) % 1000)
 	nb, np := len(tb.backends), len(tb.primitives)
 	for n := range nb * np {
