@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -40,7 +41,7 @@ func newClient(t *testing.T, text string) *client.Client {
 	t.Helper()
 	opts, err := Parse([]byte(text))
 	require.NoError(t, err)
-	return locktest.New(t, opts...)
+	return locktest.NewMemory(t).Client(opts...)
 }
 
 func lock(t *testing.T, c *client.Client) *client.Lease {
@@ -60,7 +61,9 @@ func TestStoreKeys(t *testing.T) {
 	}
 }
 
-func TestLeaseKeys(t *testing.T) {
+func TestLeaseKeys(t *testing.T) { synctest.Test(t, testLeaseKeys) }
+
+func testLeaseKeys(t *testing.T) {
 	c := newClient(t, "ttl: &long 1h\nmin_hold: *long\nmax_wait: 200ms")
 	lease := lock(t, c)
 	assert.InDelta(t, 60, time.Until(lease.Expiry()).Minutes(), 2)
@@ -70,7 +73,7 @@ func TestLeaseKeys(t *testing.T) {
 
 	for _, text := range []string{"max_hold: 100ms", "ttl: 500ms\nmax_renewals: 0"} {
 		ctx := lock(t, newClient(t, text)).Context()
-		require.Eventually(t, func() bool { return ctx.Err() != nil }, 5*time.Second, time.Millisecond)
+		time.Sleep(time.Second)
 		assert.ErrorIs(t, context.Cause(ctx), client.ErrRenewLimit)
 	}
 }
