@@ -72,11 +72,11 @@
 //   - An older waiter gets it at once. So the oldest call never waits for a younger one
 //     that has yet to enter, and joint calls cannot deadlock or starve each other.
 //   - Any other waiter may be nesting locks, and may hold the very name that the call lacks.
-//     So after a short patience the call gives up the names past the first that it lacks,
-//     and goes on in byte order, with its rank. It then waits only for a name that sorts
-//     after all that it holds, as a nesting caller does.
-//   - It does that after a long patience in any case. So no deadlock can rest on a notice
-//     that was lost, and where there are none it goes in order from the start.
+//     So after a short patience the call starts again in byte order, with its rank. It then
+//     waits only for a name that sorts after all that it holds, as a nesting caller does.
+//   - After a long patience it goes in order in any case, and keeps its places up to the
+//     first name that it lacks. So no deadlock can rest on a notice that was
+//     lost, and where there are none it goes in order from the start.
 //
 // Joint calls that would wait for each other gather in a cohort, and share tickets.
 //

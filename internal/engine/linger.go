@@ -78,13 +78,16 @@ func (a *attempt) enterLingering(indexes []int, now time.Time) bool {
 	return true
 }
 
+// reused reports whether a caller has entered on t from memory.
+func (t *ticket) reused() bool { return t.count > max(1, int64(t.party.boarded)) }
+
 // linger keeps a ticket that has no caller left, and reports whether it did.
 func (t *ticket) linger(now time.Time) bool {
 	p := t.party
 	if !p.lingering() || !t.unlocked || t.want != store.WantNone || len(p.tickets) > 1 || t.mode != p.Mode || !t.keepUntil.IsZero() {
 		return false
 	}
-	if t.waited && t.count <= max(1, int64(p.boarded)) {
+	if t.waited && !t.reused() {
 		return false // it was taken from another client, which is likelier to want it next
 	}
 	if t.idleCount != t.count {
@@ -111,7 +114,7 @@ func (p *party) recall(now time.Time) {
 	}
 	h := p.engine.remember(p.line.name)
 	h.recalls++
-	if t.count > max(1, int64(p.boarded)) {
+	if t.reused() {
 		h.recalls = 0 // lingering has paid
 	} else if h.recalls >= maxRecalls {
 		h.noLingerUntil = now.Add(noLingerSpell)

@@ -117,7 +117,7 @@ func (t *ticket) notice(n store.Notice, now time.Time) {
 		t.noticeGrant(n, now)
 	case n.Kind == store.Due:
 		since, left := line.engine.timeUntil(line.name, n.At)
-		line.poll.by(line.engine, line, later(since.Add(left+time.Millisecond), now)) // at once if the clock is unknown
+		line.poll.by(line.engine, line, since.Add(left+time.Millisecond)) // at once if the clock is unknown
 	}
 }
 
