@@ -28,6 +28,10 @@ import (
 
 const patience = harness.Patience
 
+// patient gives a command time enough for a busy machine. A test of a silent server
+// overrides it.
+var patient = "--server-timeout=" + patience.String()
+
 // binary is the command, which the tests share.
 var binary string
 
@@ -77,7 +81,7 @@ func newSite(t *testing.T) *site {
 	t.Parallel()
 	shared := harness.Redis(t)
 	prefix := rand.Text()
-	s := bare(t, "BATON_REDIS_URL=redis://"+shared.Addr(), "PREFIX="+prefix)
+	s := bare(t, "BATON_REDIS_URL=redis://"+shared.Addr(), "FLAGS="+patient+" --prefix="+prefix)
 	s.prefix = prefix
 	return s.with(client.New(shared.Client(), client.WithPrefix(prefix)))
 }
@@ -127,6 +131,7 @@ func (s *site) baton(args ...string) *proc {
 	if s.prefix != "" {
 		args = slices.Insert(args, 1, "--prefix", s.prefix)
 	}
+	args = slices.Insert(args, 0, patient)
 	return s.command(binary, args...)
 }
 

@@ -146,7 +146,7 @@ func TestRunForwardsSignals(t *testing.T) {
 
 func TestRunKeepsSignalsIgnored(t *testing.T) {
 	s := newSite(t)
-	out := s.command("sh", "-c", `trap '' HUP; exec baton --prefix $PREFIX run job -- sh -c 'kill -HUP $$ $PPID; echo alive'`).exits(0)
+	out := s.command("sh", "-c", `trap '' HUP; exec baton $FLAGS run job -- sh -c 'kill -HUP $$ $PPID; echo alive'`).exits(0)
 	assert.Equal(t, "alive\n", out)
 }
 

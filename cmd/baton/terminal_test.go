@@ -48,7 +48,7 @@ func newTerminal(t *testing.T) *terminal {
 func (t *terminal) press(keys string) { fmt.Fprint(t.pty, keys) }
 
 func (t *terminal) enter(line string) {
-	t.press(strings.ReplaceAll(line, "baton ", "baton --prefix $PREFIX ") + "\n")
+	t.press(strings.ReplaceAll(line, "baton ", "baton $FLAGS ") + "\n")
 }
 
 // expect waits for texts in order, and returns all that was shown up to the last.

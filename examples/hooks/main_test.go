@@ -1,6 +1,8 @@
 package main
 
 import (
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,11 +12,22 @@ import (
 
 func TestItPrintsEveryEventOfALock(t *testing.T) {
 	out := demo.Output(t, run)
-	for _, line := range []string{
-		`checkout +success`, `preview +failure +busy`, `restock +wait`, `restock +release`,
-		`nightly +renew +number 2\n.* renew_expired .*\n.* lost .*renew_limit`, `catalog +lost`,
-		`paged:\n.*"report".*\n.*wrong file`,
-	} {
-		assert.Regexp(t, line, out)
+	// Only the events of one lease have an order.
+	events := map[string][]string{}
+	for _, line := range regexp.MustCompile(`(?m)^ +[\d.]+s +\S+ +(\S+) +(\S+)`).FindAllStringSubmatch(out, -1) {
+		label, kind := line[1], line[2]
+		events[label] = append(events[label], kind)
 	}
+	for label, want := range map[string]string{
+		"checkout": `success( renew)* release`,
+		"preview":  `failure`,
+		"restock":  `wait success( renew)* release`,
+		"nightly":  `success renew renew renew_expired lost`,
+		"catalog":  `success( renew)* lost`,
+	} {
+		assert.Regexp(t, "^"+want+"$", strings.Join(events[label], " "), out)
+	}
+	_, pages, _ := strings.Cut(out, "paged:")
+	assert.Contains(t, pages, "limit reached")
+	assert.Contains(t, pages, "wrong file")
 }

@@ -21,12 +21,24 @@ import (
 
 var (
 	// Redis returns the server that the tests of a package share. Give each test
-	// a prefix of its own.
-	Redis = Share(func() (*testenv.Redis, error) { return testenv.StartRedis() })
+	// a prefix of its own. The server is past its pause, so a test that happens to
+	// come first sees what the others do.
+	Redis = Share(startAgedRedis)
 	// MySQL returns the server that the tests of a package share. Give each test
 	// a database of its own.
 	MySQL = Share(func() (*testenv.MySQL, error) { return testenv.StartMySQL() })
 )
+
+func startAgedRedis() (*testenv.Redis, error) {
+	r, err := testenv.StartRedis()
+	if err != nil {
+		return nil, err
+	}
+	if err := r.Age(); err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	return r, nil
+}
 
 // shared is what [Run] closes.
 var shared struct {

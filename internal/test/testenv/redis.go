@@ -108,6 +108,23 @@ func (r *Redis) ClientVia(p *faultproxy.Proxy) *redis.Client {
 	return own(&r.owner, redis.NewClient(o))
 }
 
+// Age waits until the server is old enough that a first lock is not delayed.
+func (r *Redis) Age() error {
+	const young = 3 // seconds
+	return waitFor("the server to age", func() error {
+		info, err := r.text("info", "server")
+		if err != nil {
+			return err
+		}
+		_, rest, _ := strings.Cut(info, "uptime_in_seconds:")
+		var uptime int
+		if _, err := fmt.Sscan(rest, &uptime); err != nil || uptime < young {
+			return errors.Join(fmt.Errorf("it has been up for %d s", uptime), err)
+		}
+		return nil
+	})
+}
+
 // Stop saves the data and shuts the server down. Restart brings both back.
 func (r *Redis) Stop() error {
 	if !r.running() {
