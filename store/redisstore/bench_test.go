@@ -59,6 +59,39 @@ func BenchmarkLock(b *testing.B) {
 	}
 }
 
+// BenchmarkHandOver times a lock that one rival queues for, from free to free again,
+// with the tickets of calls for several names.
+func BenchmarkHandOver(b *testing.B) {
+	for _, names := range []int{1, 16} {
+		b.Run(fmt.Sprint("names=", names), func(b *testing.B) {
+			rdb := harness.Redis(b).Client()
+			p := newPeer(b, rdb)
+			for i := range names {
+				p.Watch(strconv.Itoa(i))
+				p.await(store.Watching)
+			}
+			add := func() (ops []*store.Op) {
+				for i := range names {
+					ops = append(ops, &store.Op{
+						Kind: store.Acquire, Name: strconv.Itoa(i), Ticket: p.ticket(store.Joint),
+						TTL: 10 * time.Second, Request: exclusive, Since: time.Now().UnixMilli(),
+					})
+				}
+				p.all(ops...)
+				return ops
+			}
+			reportScript(b, rdb, names, func() {
+				for _, ops := range [][]*store.Op{add(), add()} {
+					for _, op := range ops {
+						*op = store.Op{Kind: store.Release, Name: op.Name, Ticket: op.Ticket, Known: op.Number}
+					}
+					p.all(ops...)
+				}
+			})
+		})
+	}
+}
+
 // BenchmarkBatch times operations on 128 names at once.
 func BenchmarkBatch(b *testing.B) {
 	const names = 128

@@ -73,6 +73,29 @@ local function list(band, letter, key, time)
   call('ZADD', stateKey, format('%d', band + time), letter .. key)
 end
 
+-- unfold returns a lone holder's string as a ticket of a hash, and its expiry.
+local function unfold(key, lone)
+  local since = match(lone, '^%d+[xspv] %d+ %d+ %S+ (%d+) %S+ %d+ %d+ %d+ ', LONE_NUMBER_AT)
+  -- PTTL may count from later than now does. A fresh TIME after it errs late.
+  local left, time = call('PTTL', key), call('TIME')
+  if not since or left < 0 then error('WRONGTYPE lock', 0) end
+  local number = sub(lone, LONE_NUMBER_AT, LONE_NUMBER_END)
+  if #since ~= SINCE_LEN then since = sub(number, 1, SINCE_LEN) end
+  local expiry = time[1] * 1000 + math.ceil(time[2] / 1000) + left
+  local body = format('%013d', expiry) .. number .. '0' .. since .. NO_TTL
+  return NONE .. NONE .. body .. sub(lone, LONE_REQUEST_AT), expiry
+end
+
+-- replaceLone stores a hash's fields in place of a lone holder's string, which lasts until expiry.
+local function replaceLone(key, lone, expiry, fields)
+  call('DEL', key)
+  local written = redis.pcall('HSET', key, unpack(fields))
+  if type(written) == 'table' then -- an ACL that denies it must not cost the holder its lock
+    call('SET', key, lone, 'PX', format('%d', expiry - now + 1))
+    error(written.err, 0)
+  end
+end
+
 --- @include rank.lua
 --- @include hot.lua
 
@@ -84,7 +107,7 @@ return function(key, lone, kind, op, ms, text)
     if not markKey then error('MIGRATING', 0) end
     reply = group(kind ~= 'beat')[kind](op, ms, text)
   else
-    reply = calm and markKey and not lone and onHotKey(key, kind, op, ms, text)
+    reply = calm and markKey and onHotKey(key, lone, kind, op, ms, text)
   end
   if not reply then
     onLock = onLock or (function()

@@ -27,15 +27,10 @@ end
 
 -- readLone takes up a lone holder's string as if it were a hash.
 local function readLone(lone)
-  local owner, since = match(lone, '^%d+[xspv] %d+ %d+ (%S+) (%d+) %S+ %d+ %d+ %d+ ', LONE_NUMBER_AT)
-  -- PTTL may count from later than now does. A fresh TIME after it errs late.
-  local left, time = call('PTTL', key), call('TIME')
-  if not owner or left < 0 then error('WRONGTYPE lock', 0) end
-  local number = sub(lone, LONE_NUMBER_AT, LONE_NUMBER_END)
-  if #since ~= SINCE_LEN then since = sub(number, 1, SINCE_LEN) end
-  ends = time[1] * 1000 + math.ceil(time[2] / 1000) + left
-  local body = format('%013d%s0%s%012d', 0, WAITING, since, 0)
-  hold(link(sub(lone, 1, TICKET_LEN), NONE, body, sub(lone, LONE_NUMBER_END + 1)), ends, number)
+  local r, expiry = unfold(key, lone)
+  ends = expiry
+  r = link(sub(lone, 1, TICKET_LEN), NONE, sub(r, EXPIRY_AT, TTL_END), sub(r, REQUEST_AT))
+  hold(r, expiry, sub(r, NUMBER_AT, NUMBER_END))
 end
 
 local function read(lone, inspecting)
@@ -72,7 +67,7 @@ local function writeHash(lone, adds)
   local text = format('%s%s%s%s%d %d %d %d %d %d %d %d %d %s %s', head, first, tail, mode,
     cursor == '' and due or 0, ends, used, size, permits,
     indexed, max(holding, 0), max(waiting, 0), keen, mix, cursor == '' and '' or cursor .. format('%d', due))
-  local writes, n, deletes = {'#', text, nil, nil, nil, nil}, 2, nil
+  local writes, n, deletes = {'#', text}, 2, nil
   for field, value in pairs(changed) do
     if value then
       writes[n + 1], writes[n + 2] = field, value
@@ -86,12 +81,7 @@ local function writeHash(lone, adds)
   end
 
   if lone then
-    call('DEL', key)
-    local written = redis.pcall('HSET', key, unpack(writes, 1, n))
-    if type(written) == 'table' then -- an ACL that denies it must not cost the holder its lock
-      call('SET', key, lone, 'PX', format('%d', oldEnds - now + 1))
-      error(written.err, 0)
-    end
+    replaceLone(key, lone, oldEnds, writes)
   else
     -- A full server lets a script go on once it has written anything, and the
     -- tickets that it has must be able to stay and to leave.
@@ -100,7 +90,7 @@ local function writeHash(lone, adds)
     elseif not adds then
       call('HDEL', key, '')
     end
-    if n > 2 or text ~= header then call('HSET', key, unpack(writes, 1, n)) end
+    if n > 2 or text ~= header then call('HSET', key, unpack(writes)) end
   end
   if ends ~= oldEnds or not hashed then call('PEXPIRE', key, format('%d', ends - now)) end
 end

@@ -38,6 +38,7 @@ end
 
 -- acquire adds a ticket. It returns a status, and for AGAIN a cursor.
 local function acquire(kind, op, ms, request)
+  if mine then changed['n' .. me] = false end -- it has just expired, and its note with it
   local stopped = not calm and paused()
   local m, weight, of, owner, since = match(request, '^(.) (%d+) (%d+) (%S+) (%d+)')
   if owner ~= '-' and not stopped then

@@ -58,6 +58,7 @@ var constants = map[string]any{
 	"ALLOWANCE":      8,    // more that each of its operations may read
 	"BYTES_A_TICKET": 1000, // copied in the time of reading one
 	"SORTED_BYTES":   64,   // that settle the order of ranks and of notes
+	"MAX_PASSED":     16,   // waiters that a new ticket may pass in the short cut
 	"SWEEP_LIMIT":    strconv.Itoa(sweepLimit),
 
 	// The bands of the state's scores. Each has a time added.
@@ -69,7 +70,8 @@ var constants = map[string]any{
 	"LAST_NUMBER":  int64(1<<53 - 2), // past which Lua's numbers skip some, and fences overflow
 	"NONE":         noTicket,
 	"WAITING":      strings.Repeat("0", 16), // a waiter's number
-	"STAND_IN":     "-STAND-IN-",            // and the evicted number make a stand-in's id
+	"NO_TTL":       strings.Repeat("0", ticketTTL.to-ticketTTL.from),
+	"STAND_IN":     "-STAND-IN-", // and the evicted number make a stand-in's id
 	"UNDER_POLICY": underPolicy,
 	"PLAIN":        "^x 1 0 %- (%d+)", // a request that is exclusive and has no owner; its minimum hold or Since
 	"TRACE":        "^. %d+ %d+ %S+ %d+ (%x+)",
@@ -79,8 +81,8 @@ var constants = map[string]any{
 	"TICKET_LEN": store.TicketLen, "CLIENT_LEN": store.ClientLen, "MARK_LEN": 16, "SINCE_LEN": 13,
 	"ENTRY_LEN": 1 + 32 + 16 + store.TicketLen + 1, "ZERO_BYTE": '0', "PERMITS_BYTE": store.Permits,
 
-	"LONE_NUMBER": loneNumber,
-	"HEAD":        headerHead, "FIRST": headerFirst, "TAIL": headerTail, "MODE": headerMode,
+	"LONE_NUMBER": loneNumber, "LONE_REQUEST": loneNumber.then(1),
+	"HEAD": headerHead, "FIRST": headerFirst, "TAIL": headerTail, "MODE": headerMode,
 	"PREV": ticketPrev, "NEXT": ticketNext, "EXPIRY": ticketExpiry, "NUMBER": ticketNumber, "KEPT": ticketKept,
 	"SINCE": ticketSince, "TTL": ticketTTL, "JOINED": ticketJoined, "DETACHED": ticketDetached,
 	"REQUEST": ticketTTL.then(1),
