@@ -6,12 +6,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/examples/internal/demo"
 )
 
 func TestItPrintsEveryEventOfALock(t *testing.T) {
-	out := demo.Output(t, run)
+	out, err := demo.InFakeTime(t, run)
+	require.NoError(t, err, out)
 	// Only the events of one lease have an order.
 	events := map[string][]string{}
 	for _, line := range regexp.MustCompile(`(?m)^ +[\d.]+s +\S+ +(\S+) +(\S+)`).FindAllStringSubmatch(out, -1) {

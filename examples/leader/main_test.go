@@ -5,12 +5,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/examples/internal/demo"
 )
 
 func TestEachNodeLeadsInTurn(t *testing.T) {
-	out := demo.Output(t, run)
+	out, err := demo.InFakeTime(t, run)
+	require.NoError(t, err, out)
 	var leaders, fences []string // the fences are of one length
 	for _, m := range regexp.MustCompile(`(node \d) leads, with fence (\d+)`).FindAllStringSubmatch(out, -1) {
 		leaders, fences = append(leaders, m[1]), append(fences, m[2])

@@ -34,7 +34,8 @@ func TestMain(m *testing.M) {
 }
 
 func TestItPrintsAWaterfallWithNoSetUp(t *testing.T) {
-	out := demo.Output(t, run)
+	out, err := demo.InFakeTime(t, run)
+	require.NoError(t, err, out)
 	assert.Len(t, strings.Split(out, "\n  baton.wait"), len(orders)+1)
 	assert.Regexp(t, `░ +\d+ ms  behind order \d`, out)
 	assert.Regexp(t, `baton.hold .*█.*\n    update stock`, out)
@@ -97,7 +98,9 @@ func startReceiver(t *testing.T) (*receiver, string) {
 			}
 		}
 	})
-	server := httptest.NewServer(mux)
+	server := httptest.NewUnstartedServer(mux)
+	server.Config.SetKeepAlivesEnabled(false) // an idle connection would stop the fake clock
+	server.Start()
 	t.Cleanup(server.Close)
 	return r, server.URL
 }
@@ -109,7 +112,8 @@ func TestItExportsWhereTheStandardVariablesSay(t *testing.T) {
 			t.Setenv(variable, url+path)
 			t.Setenv("OTEL_EXPORTER_OTLP_HEADERS", "token=test")
 			t.Setenv("OTEL_SERVICE_NAME", "my-shop")
-			out := demo.Output(t, run)
+			out, err := demo.InFakeTime(t, run)
+			require.NoError(t, err, out)
 			assert.Contains(t, out, "Exported")
 
 			r.mu.Lock()
@@ -136,7 +140,8 @@ func TestItExportsWhereTheStandardVariablesSay(t *testing.T) {
 func TestAnExportThatCannotWorkIsAnError(t *testing.T) {
 	_, url := startReceiver(t)
 	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", url)
-	assert.ErrorContains(t, demo.Run(t.Context(), "", io.Discard, run), "401")
+	_, err := demo.InFakeTime(t, run)
+	assert.ErrorContains(t, err, "401")
 	t.Setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
 	assert.ErrorContains(t, demo.Run(t.Context(), "", io.Discard, run), "not gRPC")
 }

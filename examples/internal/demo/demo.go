@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/redis/go-redis/v9"
 
@@ -37,6 +38,7 @@ type Env struct {
 
 	options redis.Options
 	prefix  string
+	memory  *locktest.Memory // if set, it keeps the locks, and there is no server
 
 	mu      sync.Mutex // guards the rest
 	out     io.Writer
@@ -71,6 +73,16 @@ func Output(t testing.TB, program Program) string {
 		t.Fatalf("%v, after printing:\n%s", err, &out)
 	}
 	return out.String()
+}
+
+// InFakeTime runs program on a fake clock, so that a busy machine cannot upset its
+// schedule. Its locks are in memory, and it has no [Env.Redis].
+func InFakeTime(t *testing.T, program Program) (output string, err error) {
+	var out strings.Builder
+	synctest.Test(t, func(t *testing.T) {
+		err = program(t.Context(), &Env{memory: locktest.NewMemory(t), out: &out})
+	})
+	return out.String(), err
 }
 
 // Run runs program on the server at url, or on an embedded one if url is empty.
@@ -133,6 +145,9 @@ func (e *Env) close() {
 // Client returns a new lock client with connections of its own, as another
 // process would have. It is closed when the run ends.
 func (e *Env) Client(opts ...client.Option) (*client.Client, error) {
+	if e.memory != nil {
+		return e.memory.Client(opts...), nil
+	}
 	c, err := client.New(e.connect(), append([]client.Option{client.WithPrefix(e.prefix)}, opts...)...)
 	if err == nil {
 		e.closeLater(c)
