@@ -24,6 +24,7 @@ import (
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
+	"github.com/batonlock/baton/locktest"
 )
 
 const patience = harness.Patience
@@ -122,7 +123,7 @@ func (s *site) command(program string, args ...string) *proc {
 	ctx, cancel := context.WithTimeout(s.Context(), 2*patience)
 	s.Cleanup(cancel)
 	p := &proc{Cmd: exec.CommandContext(ctx, program, args...), t: s.TB}
-	p.Dir, p.Env, p.Stdout, p.Stderr, p.WaitDelay = s.dir, s.env, &p.out, &p.err, time.Second
+	p.Dir, p.Env, p.Stdout, p.Stderr, p.WaitDelay = s.dir, s.env, &p.out, &p.err, patience
 	p.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return p
 }
@@ -244,8 +245,10 @@ func TestUsage(t *testing.T) {
 	bare(t, "BATON_REDIS_URL=x", "BATON_MYSQL_DSN=y").baton("ls").fails(exitUsage, "choose one")
 }
 
+// It is not parallel, since a completion gives up after a second, whatever the flags say.
 func TestCompletion(t *testing.T) {
-	s := newSite(t)
+	rdb := locktest.Redis(t)
+	s := bare(t, "BATON_REDIS_URL=redis://"+rdb.Options().Addr).with(client.New(rdb))
 	for _, name := range []string{"sku:1", "sku:2", "sku:$x", "sku:\n", "other"} {
 		s.hold(name)
 	}

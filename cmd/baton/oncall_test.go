@@ -127,7 +127,7 @@ func TestTheHungCallerAndAllWhoWaitBehindItAreShown(t *testing.T) {
 
 func TestHealthyTurnsDoNotShowAsOneLongHold(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s *site) {
-		const callers, before = 200, 70
+		const callers, before = 600, 70 // the turns must outlast a slow inspection
 		began, late := make(chan time.Time, callers), make(chan struct{})
 		s.crowd("sku", callers, func(ctx context.Context, turn int) {
 			if turn <= before {
@@ -207,7 +207,10 @@ func TestALingeringLockShowsAsIdleAndIsNotBusy(t *testing.T) {
 		assert.Contains(t, s.baton(command, "job").exits(0), "exclusive (idle)", command)
 	}
 	s.write("baton.yaml", "linger: 1h\nmax_waiters: 1\n", 0o600)
-	s.script("true", "-n", "--config", "baton.yaml").exits(0)
+	// A try waits longer for a recall on a slow link, which gives a busy holder time to answer.
+	url, proxy := proxied(t)
+	proxy.SetDelay(400 * time.Millisecond)
+	s.script("true", "-n", "--config", "baton.yaml", "--redis", url).exits(0)
 	s.assertFree("job")
 }
 
@@ -263,7 +266,7 @@ func TestAnAnswerThatFindsNothingNamesThePrefix(t *testing.T) {
 	s.hold("x")
 	s.write("other.yaml", "prefix: shop\n", 0o600)
 	s.prefix = ""
-	for flag, prefix := range map[string]string{"--prefix=typo": `"typo"`, "--config=other.yaml": `"shop"`, "--server-timeout=3s": `"baton"`} {
+	for flag, prefix := range map[string]string{"--prefix=typo": `"typo"`, "--config=other.yaml": `"shop"`, patient: `"baton"`} {
 		under := "under the prefix " + prefix
 		assert.Equal(t, "x is free "+under+"\n", s.baton("inspect", "x", flag).exits(0))
 		assert.Contains(t, s.baton("inspect", "x", flag, "--json").exits(0), `"prefix":`+prefix)

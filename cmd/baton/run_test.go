@@ -16,12 +16,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/internal/test/faultproxy"
 	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 )
 
 // idle keeps a script alive and quick to run its traps, but not for ever.
 const idle = "echo ready; sleep 60 & wait"
+
+// shortLease is a TTL or a hold limit that a test waits out. The command is told to stop
+// when a third is left, so a third is all the delay that a busy machine may add.
+const shortLease = 5 * time.Second
 
 // witness gives p's whole family a pipe, and returns a check that all of it has ended.
 func (p *proc) witness() (assertGone func()) {
@@ -68,11 +73,11 @@ func TestRunWithCommandThatCannotRun(t *testing.T) {
 func TestRunRenewsAndShowsItself(t *testing.T) {
 	s := newSite(t)
 	s.env = append(s.env, "BATON_FENCE=1")
-	p := s.script(`echo "$BATON_FENCE."; read line`, "--ttl", "2s", "--content", "nightly")
+	p := s.script(`echo "$BATON_FENCE."; read line`, "--ttl", shortLease.String(), "--content", "nightly")
 	stdin, err := p.StdinPipe()
 	require.NoError(t, err)
 	p.says(".")
-	time.Sleep(3 * time.Second)
+	time.Sleep(shortLease + time.Second/2)
 	holders := s.info("job").Holders
 	require.Len(t, holders, 1)
 	assert.Equal(t, []any{p.Process.Pid, "sh", "nightly"}, []any{holders[0].PID, holders[0].Label, holders[0].Content})
@@ -173,7 +178,7 @@ func TestRunStopsLeftoversBeforeReleasing(t *testing.T) {
 
 func TestRunAtMaxHold(t *testing.T) {
 	s := newSite(t)
-	polite := s.script("trap 'echo term; exit 0' TERM; "+idle, "--max-hold", "2s")
+	polite := s.script("trap 'echo term; exit 0' TERM; "+idle, "--max-hold", shortLease.String())
 	polite.fails(exitLost, "stopped the command")
 	assert.Contains(t, polite.out.String(), "term")
 	s.assertFree("job")
@@ -186,10 +191,12 @@ func TestRunAtMaxHold(t *testing.T) {
 
 func TestForcedReleaseKillsTheGroup(t *testing.T) {
 	s := newSite(t)
-	p := s.script("trap '' TERM; " + idle)
+	p := s.script("trap '' TERM; "+idle, "--ttl", "1h")
 	assertGone := p.witness()
 	p.says("ready")
 	// A holder that has yet to subscribe, or is asking the server just then, gets no reason.
+	rdb := harness.Redis(t).Client()
+	harness.Eventually(t, "the holder has subscribed", func() bool { return len(rdb.PubSubChannels(t.Context(), s.prefix+"*").Val()) > 0 })
 	s.awaitInfo("job", "the holder has settled", func(lock client.LockInfo) bool { return lock.Holders[0].Place != "" })
 	s.baton("unlock", "job", "--force", "--reason", "stuck\x1b[2J").exits(0)
 	assert.NotContains(t, p.fails(exitLost, "stuck"), "\x1b")
@@ -197,21 +204,21 @@ func TestForcedReleaseKillsTheGroup(t *testing.T) {
 }
 
 // proxied returns a URL of the shared server that leads through a proxy.
-func proxied(t *testing.T) (url string, stall func()) {
-	proxy := testenv.NewProxy(t)
+func proxied(t *testing.T) (url string, proxy *faultproxy.Proxy) {
+	proxy = testenv.NewProxy(t)
 	addr, err := proxy.Listen(harness.Redis(t).Addr())
 	require.NoError(t, err)
-	return "redis://" + addr, proxy.Stall
+	return "redis://" + addr, proxy
 }
 
 func TestOutageStopsTheCommandBeforeItsSuccessorStarts(t *testing.T) {
 	s := newSite(t)
-	url, stall := proxied(t)
-	first := s.script("exec 2>&-; trap 'echo term >>log' TERM; echo ready; while :; do echo first >>log; sleep 0.01; done", "--ttl", "3s", "--redis", url)
+	url, proxy := proxied(t)
+	first := s.script("exec 2>&-; trap 'echo term >>log' TERM; echo ready; while :; do echo first >>log; sleep 0.01; done", "--ttl", shortLease.String(), "--redis", url)
 	first.says("ready")
 	second := s.script("echo second >>log; sleep 0.2").start()
 	s.awaitWaiters("job", 1)
-	stall()
+	proxy.Stall()
 	first.fails(exitLost, "stopped the command")
 	second.exits(0)
 	assert.Equal(t, "first\nterm\nfirst\nsecond\n", s.command("uniq", "log").exits(0))
@@ -219,11 +226,11 @@ func TestOutageStopsTheCommandBeforeItsSuccessorStarts(t *testing.T) {
 
 func TestOutageDuringTheWaitIsNotBusy(t *testing.T) {
 	s := newSite(t)
-	url, stall := proxied(t)
+	url, proxy := proxied(t)
 	s.hold("job")
 	p := s.script("true", "-w", "3", "-E", "0", "--redis", url).start()
 	s.awaitWaiters("job", 1)
-	stall()
+	proxy.Stall()
 	p.fails(exitUnavailable, "does not answer")
 }
 
@@ -232,7 +239,8 @@ func TestCommandDiesWithBaton(t *testing.T) {
 		t.Skip("only Linux can do this")
 	}
 	s := newSite(t)
-	p := s.script("trap '' TERM HUP IO; sleep 60 & sleep 0.3; " + idle)
+	// Baton passes a signal back only once it has tied the group to itself.
+	p := s.script("trap '' TERM HUP IO; trap 'echo ready' USR1; sleep 60 & kill -USR1 $PPID; wait; wait")
 	assertGone := p.witness()
 	require.NoError(t, p.says("ready").Process.Kill())
 	assertGone()

@@ -51,12 +51,11 @@ func (s *site) exercise(flags ...string) {
 	}
 }
 
-// unusedAddr returns a loopback address on which the test has just stopped listening.
+// unusedAddr returns the address of a dead server, whose port nobody else gets until the test ends.
 func unusedAddr(t *testing.T) string {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer l.Close()
-	return l.Addr().String()
+	r := testenv.NewRedis(t)
+	r.Kill()
+	return r.Addr()
 }
 
 func TestCluster(t *testing.T) {
@@ -180,14 +179,20 @@ func TestDeadOrStalledServerGivesOneLine(t *testing.T) {
 	t.Parallel()
 	stalled := testenv.NewRedis(t)
 	require.NoError(t, stalled.Pause())
-	for addr, text := range map[string]string{unusedAddr(t): "connection refused", stalled.Addr(): "does not answer"} {
+	for text, test := range map[string]struct {
+		addr    string
+		timeout time.Duration
+	}{
+		"connection refused": {unusedAddr(t), patience},
+		"does not answer":    {stalled.Addr(), 600 * time.Millisecond},
+	} {
 		for _, server := range []string{
 			"--redis=redis://ADDR", "--redis=rediss://ADDR", "--redis=redis://ADDR?addr=ADDR", "--redis=redis://ADDR?master_name=m", "--mysql=me@tcp(ADDR)/db",
 		} {
 			t.Run(text+" "+server, func(t *testing.T) {
 				t.Parallel()
-				p := bare(t).script("echo ran", strings.ReplaceAll(server, "ADDR", addr), "--server-timeout", "600ms")
-				assert.Contains(t, p.fails(exitUnavailable, text), addr)
+				p := bare(t).script("echo ran", strings.ReplaceAll(server, "ADDR", test.addr), "--server-timeout", test.timeout.String())
+				assert.Contains(t, p.fails(exitUnavailable, text), test.addr)
 				assert.Empty(t, p.out.String())
 			})
 		}

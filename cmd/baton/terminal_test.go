@@ -119,14 +119,16 @@ func TestCtrlCEndsTheLoopAroundBaton(t *testing.T) {
 
 func TestSuspendAndResume(t *testing.T) {
 	term := newTerminal(t)
+	// After its first read it has the terminal, even in a pipeline.
+	const asksTwice = `sh -c 'read line; echo ready; read line; echo got $line'`
 	for _, line := range []string{
-		"baton run job -- " + asker,
-		"baton run job -- " + asker + " | cat",
-		"baton run outer -- baton run job -- " + asker,
+		"baton run job -- " + asksTwice,
+		"baton run job -- " + asksTwice + " | cat",
+		"baton run outer -- baton run job -- " + asksTwice,
 	} {
 		term.enter(line)
+		term.enter("first")
 		term.expect("ready")
-		time.Sleep(200 * time.Millisecond) // into its read
 		term.press("\x1a")
 		term.expect("Stopped", prompt)
 		term.press("fg\nhello\n")
@@ -146,7 +148,7 @@ func TestBackgroundJobWaitsForTheTerminal(t *testing.T) {
 
 func TestJobSuspendedPastItsLeaseNeverResumes(t *testing.T) {
 	term := newTerminal(t)
-	term.enter(`baton run job --ttl 2s -- sh -c 'trap ": >resumed" CONT; echo ready; sleep 60 & wait' </dev/null`)
+	term.enter(`baton run job --ttl ` + shortLease.String() + ` -- sh -c 'trap ": >resumed" CONT; echo ready; sleep 60 & wait' </dev/null`)
 	term.expect("ready")
 	term.press("\x1a")
 	term.expect("Stopped", prompt)
