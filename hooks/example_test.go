@@ -29,7 +29,7 @@ func ExampleHooks() {
 			fmt.Println("did not get", e.Name+":", e.Outcome)
 		},
 		OnLost: func(_ context.Context, e hooks.Event) {
-			fmt.Println("lost", e.Name+":", e.Err)
+			fmt.Println("no longer holds", e.Name+":", e.Outcome)
 		},
 	}))
 	if err != nil {
@@ -48,7 +48,7 @@ func ExampleHooks() {
 	<-lease.Context().Done()
 	// Output:
 	// did not get sku:42: busy
-	// lost sku:42: baton: lock "sku:42": lease lost: released by force: "stuck"
+	// no longer holds sku:42: lost
 }
 
 // Without the two provider options, spans and metrics go to the global providers.

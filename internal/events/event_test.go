@@ -362,6 +362,7 @@ func rough(ctx context.Context, c *client.Client, r *rand.Rand) bool {
 func TestEveryAcquireAndLeaseEndsExactlyOnce(t *testing.T) {
 	failure := regexp.MustCompile(`^(wait )?failure $`)
 	success := regexp.MustCompile(`^(wait )?success (renew )*(renew_expired (renew )*)?(release|lost) $`)
+	end := regexp.MustCompile(`failure|release|lost`)
 	onEachServer(t, func(t *testing.T, rdb *redis.Client) {
 		const workers, calls = 12, 40
 		var mu sync.Mutex
@@ -397,6 +398,18 @@ func TestEveryAcquireAndLeaseEndsExactlyOnce(t *testing.T) {
 		for _, c := range clients {
 			require.NoError(t, c.Close())
 		}
+		// Close does not wait for the events of calls that came after an earlier Close.
+		harness.Eventually(t, "every story has an end", func() bool {
+			mu.Lock()
+			defer mu.Unlock()
+			ended := 0
+			for _, story := range stories {
+				if end.MatchString(story) {
+					ended++
+				}
+			}
+			return ended == workers*calls
+		})
 
 		mu.Lock()
 		defer mu.Unlock()

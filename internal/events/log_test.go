@@ -23,9 +23,8 @@ import (
 
 // eventful makes a client see a release, contention, a bad call and a loss, and
 // closes it. It returns the fence of the release.
-func eventful(t *testing.T, opts ...client.Option) int64 {
+func eventful(t *testing.T, c *client.Client) int64 {
 	t.Helper()
-	c := locktest.New(t, append(opts, client.WithGroup(beforeColon))...)
 	lease := lock(t, c, "sku:42", client.WithLabel("checkout"))
 	_, _ = c.TryLock(t.Context(), "sku:42")
 	unlock(t, lease)
@@ -37,10 +36,11 @@ func eventful(t *testing.T, opts ...client.Option) int64 {
 	return lease.Fence()
 }
 
-func logged(t *testing.T, level slog.Level) (lines []string, records []map[string]any, fence int64) {
+func logged(t *testing.T, level slog.Level, open func(...client.Option) *client.Client) (lines []string, records []map[string]any, fence int64) {
 	t.Helper()
 	var out bytes.Buffer
-	fence = eventful(t, client.WithLogger(slog.New(slog.NewJSONHandler(&out, &slog.HandlerOptions{Level: level}))))
+	logger := slog.New(slog.NewJSONHandler(&out, &slog.HandlerOptions{Level: level}))
+	fence = eventful(t, open(client.WithLogger(logger), client.WithGroup(beforeColon)))
 	for line := range bytes.Lines(out.Bytes()) {
 		var r map[string]any
 		require.NoError(t, json.Unmarshal(line, &r))
@@ -50,15 +50,17 @@ func logged(t *testing.T, level slog.Level) (lines []string, records []map[strin
 }
 
 func TestTheLoggerWarnsOfFaultsOnly(t *testing.T) {
-	t.Parallel()
-	lines, records, _ := logged(t, slog.LevelInfo)
-	require.Equal(t, []string{"WARN baton: failure refused", "WARN baton: lost lost"}, lines)
-	assert.Contains(t, records[1]["error"], "stuck")
+	// In memory the reason for a loss cannot come before the client has subscribed.
+	inFakeTime(t, func(t *testing.T, mem *locktest.Memory) {
+		lines, records, _ := logged(t, slog.LevelInfo, mem.Client)
+		require.Equal(t, []string{"WARN baton: failure refused", "WARN baton: lost lost"}, lines)
+		assert.Contains(t, records[1]["error"], "stuck")
+	})
 }
 
 func TestTheLoggerHasEveryEventAtDebugLevel(t *testing.T) {
 	t.Parallel()
-	lines, records, fence := logged(t, slog.LevelDebug)
+	lines, records, fence := logged(t, slog.LevelDebug, func(opts ...client.Option) *client.Client { return locktest.New(t, opts...) })
 	require.Equal(t, []string{
 		"DEBUG baton: success acquired", "DEBUG baton: failure busy", "DEBUG baton: release released",
 		"WARN baton: failure refused", "DEBUG baton: success acquired", "WARN baton: lost lost",
@@ -77,8 +79,8 @@ func TestNothingIsLoggedWithoutALogger(t *testing.T) {
 	var out bytes.Buffer
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{Level: slog.LevelDebug})))
-	eventful(t)
-	eventful(t, client.WithLogger(nil), harness.OnEvery(func(context.Context, hooks.Event) { panic("boom") }))
+	eventful(t, locktest.New(t))
+	eventful(t, locktest.New(t, client.WithLogger(nil), harness.OnEvery(func(context.Context, hooks.Event) { panic("boom") })))
 	assert.Empty(t, out.String())
 }
 

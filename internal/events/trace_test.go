@@ -2,6 +2,7 @@ package events_test
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"testing"
@@ -19,6 +20,8 @@ import (
 
 	"github.com/batonlock/baton/client"
 	"github.com/batonlock/baton/hooks"
+	"github.com/batonlock/baton/internal/test/faultproxy"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/locktest"
 )
@@ -141,11 +144,11 @@ func TestALinkCostsNoRoundTrip(t *testing.T) {
 
 	// The acquire gets its reply, and then the server hears nothing more.
 	ours.Reset()
-	first := true
-	trap := proxy.HoldRequest(func([]byte) bool {
-		was := first
-		first = false
-		return !was
+	isAcquire, asked := faultproxy.Contains(":held"), false
+	trap := proxy.HoldRequest(func(request []byte) bool {
+		late := asked
+		asked = asked || isAcquire(request)
+		return late
 	})
 	defer trap.Release()
 	ctx, cancel := context.WithCancel(t.Context())
@@ -193,14 +196,21 @@ func TestRenewalsAreABoundedNumberOfSpanEvents(t *testing.T) {
 func TestContentionIsNotAnErrorStatusButAFaultIs(t *testing.T) {
 	onEachServer(t, func(t *testing.T, rdb *redis.Client) {
 		s := newSpans()
-		ctx, c := t.Context(), newClient(t, rdb, s.option())
-		lock(t, c, "a")
+		prefix := rand.Text()
+		ctx, c := t.Context(), newClient(t, rdb, s.option(), client.WithPrefix(prefix))
+		lock(t, c, "a", client.WithTTL(time.Hour))
 		_, _ = c.TryLock(ctx, "a")
 		_, _ = c.Lock(ctx, "a", client.WithMaxWait(10*time.Millisecond))
 		_, _ = c.Lock(cancelled(), "a")
 		_, _ = c.Lock(ctx, "")
 		unlock(t, lock(t, c, "b"))
-		lock(t, c, "c", client.WithMaxHold(shortTTL))
+		lock(t, c, "c", client.WithMaxHold(2*time.Second))
+		// A holder that has yet to subscribe, or is asking the server just then, gets no reason.
+		harness.Eventually(t, "the holder has settled", func() bool {
+			info, err := c.Inspect(ctx, "a")
+			require.NoError(t, err)
+			return info.Holders[0].Place != "" && len(rdb.PubSubChannels(ctx, prefix+":v1:client:*").Val()) > 0
+		})
 		require.NoError(t, c.ForceRelease(ctx, "a", "stuck"))
 		require.Eventually(t, func() bool { return len(s.named("baton.hold")) == 3 }, patience, poll)
 		require.NoError(t, rdb.Close())
