@@ -1,6 +1,7 @@
 package locktest_test
 
 import (
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -8,12 +9,12 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/locktest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { os.Exit(harness.RunWithoutLeaks(m, 1)) }
 
 func TestKeysExpireButNeverEarly(t *testing.T) {
 	const ttl = 5 * time.Millisecond

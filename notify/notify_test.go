@@ -2,8 +2,8 @@ package notify_test
 
 import (
 	"context"
-	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -15,9 +15,9 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/batonlock/baton/internal/test/faultproxy"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
 	"github.com/batonlock/baton/notify"
 )
@@ -29,10 +29,7 @@ const (
 	aWhile = 3500 * time.Millisecond
 )
 
-func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "32") // the tests mostly sleep
-	goleak.VerifyTestMain(m)
-}
+func TestMain(m *testing.M) { os.Exit(harness.RunWithoutLeaks(m, 32)) }
 
 // rig is a subscription behind a proxy, and a log of what it reports:
 // "up", "down ERROR", "confirm CHANNEL" and "message CHANNEL PAYLOAD".
@@ -271,8 +268,11 @@ func TestAQuietConnectionIsKept(t *testing.T) {
 }
 
 func TestAnIdleSubscriptionNeitherProbesNorReconnects(t *testing.T) {
-	r := started(t)
-	r.idle.Store(true)
+	r := newRig(t)
+	r.idle.Store(true) // from the start, or a probe could still be on its way
+	r.start()
+	r.Add("a")
+	r.await("confirm a", 1)
 	r.delivers("a")
 	before := r.proxy.Stats().Requests
 	time.Sleep(aWhile / 2)
@@ -289,8 +289,10 @@ func TestAnIdleSubscriptionNeitherProbesNorReconnects(t *testing.T) {
 func TestDeniedChannelsAreReportedOnceAndNotHammered(t *testing.T) {
 	r := newRig(t)
 	r.do("ACL", "SETUSER", "default", "resetchannels")
+	r.idle.Store(true) // or a probe could set out before a slow refusal, and be counted
 	r.start()
 	r.await("down NOPERM", 1)
+	r.idle.Store(false)
 	before := r.proxy.Stats().Requests
 	for i := range 20 {
 		r.Add(fmt.Sprint(i))
