@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -115,8 +116,10 @@ func TestDoReportsACloseWhileItsFunctionRan(t *testing.T) {
 	assert.ErrorIs(t, c.Do(t.Context(), "a", func(context.Context) error { return c.Close() }), client.ErrClosed)
 }
 
-func TestGuardLocksTheNameOfItsArgumentAndReturnsTheValue(t *testing.T) {
-	c := locktest.New(t)
+func TestGuardLocksTheNameOfItsArgumentAndReturnsTheValue(t *testing.T) { synctest.Test(t, testGuard) }
+
+func testGuard(t *testing.T) {
+	c := locktest.NewMemory(t).Client()
 	name := func(id int) string { return client.Name("order", id) }
 	ship := client.Guard(c, name, func(_ context.Context, id int) (string, error) {
 		if id == 13 {

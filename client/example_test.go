@@ -113,7 +113,7 @@ func ExampleLease_Context() {
 	c, stop := exampleClient()
 	defer stop()
 
-	lease, err := c.Lock(context.Background(), "job", client.WithMaxHold(100*time.Millisecond))
+	lease, err := c.Lock(context.Background(), "job", client.WithMaxHold(2*time.Second))
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -78,7 +78,9 @@ func testLeaseKeys(t *testing.T) {
 	}
 }
 
-func TestLogKeys(t *testing.T) {
+func TestLogKeys(t *testing.T) { synctest.Test(t, testLogKeys) }
+
+func testLogKeys(t *testing.T) {
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	require.NoError(t, err)
 	defer log.Close()

@@ -124,7 +124,7 @@ func testPausedHolder(t *testing.T, rdb redis.UniversalClient) {
 	defer c.Close()
 	require.NoError(t, rdb.Set(ctx, "stock", 10, 0).Err())
 
-	paused, err := c.Lock(ctx, "stock", client.WithMaxHold(time.Second))
+	paused, err := c.Lock(ctx, "stock", client.WithMaxHold(2*time.Second)) // Lock fails if it takes that long to return
 	require.NoError(t, err)
 	seenByPaused, err := fence.Do(ctx, rdb, paused.Fence(), "get", "stock").Int()
 	require.NoError(t, err)

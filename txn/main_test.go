@@ -5,7 +5,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"os"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
@@ -151,6 +153,16 @@ func (w *world) free(names ...string) {
 	for _, name := range names {
 		assert.Equal(w, client.LockInfo{Name: name}, w.inspect(name))
 	}
+}
+
+// soonFree is free for a run that was cancelled or lost its lease, which waits only a
+// second for its release. It gives up long before the locks would expire.
+func (w *world) soonFree(names ...string) {
+	w.Helper()
+	inUse := func(name string) bool { return len(w.inspect(name).Holders) > 0 }
+	end := time.Now().Add(3 * time.Second)
+	harness.Eventually(w, "the release lands", func() bool { return !slices.ContainsFunc(names, inUse) || time.Now().After(end) })
+	w.free(names...)
 }
 
 func (w *world) busy(names ...string) {

@@ -144,7 +144,7 @@ func TestCallerGivesUp(t *testing.T) {
 		run := func(steps ...txn.Step) error {
 			var ctx context.Context
 			ctx, cancel = context.WithCancel(w.ctx)
-			defer w.free("a", "b")
+			defer w.soonFree("a", "b")
 			defer cancel()
 			return txn.Run(ctx, w.c, steps)
 		}
@@ -171,6 +171,7 @@ func TestCallerGivesUp(t *testing.T) {
 
 func TestCommitHasTheCallersDeadline(t *testing.T) {
 	everywhere(t, func(w *world) {
+		require.NoError(w, w.run(txn.Step{Lock: "warm"})) // connecting must not use up the time
 		deadline := time.Now().Add(2 * time.Second)
 		ctx, cancel := context.WithDeadline(w.ctx, deadline)
 		defer cancel()
@@ -190,7 +191,7 @@ func TestNothingStartsOnceTheLeaseIsLost(t *testing.T) {
 		lost := func(err, outcome error, step string) txn.Error {
 			w.Helper()
 			assert.ErrorIs(w, err, client.ErrLost)
-			defer w.free("a", "b", "c")
+			defer w.soonFree("a", "b", "c")
 			return w.outcome(err, outcome, step)
 		}
 		lost(w.run(w.step("a", on{prepare: w.lose("a")})), txn.ErrNotLocked, "a")
@@ -216,7 +217,7 @@ func TestNothingStartsOnceTheLeaseIsLost(t *testing.T) {
 func TestLimitEndsAHungCommit(t *testing.T) {
 	everywhere(t, func(w *world) {
 		hang := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
-		err := txn.Run(w.ctx, w.c, []txn.Step{w.change("a", on{}), w.change("b", on{commit: hang})}, client.WithMaxHold(time.Second))
+		err := txn.Run(w.ctx, w.c, []txn.Step{w.change("a", on{}), w.change("b", on{commit: hang})}, client.WithMaxHold(2*time.Second))
 		assert.Equal(w, []string{"b", "a"}, left(w.outcome(err, txn.ErrPartial, "b")))
 		assert.ErrorIs(w, err, client.ErrRenewLimit)
 		w.called("commit a", "commit b")

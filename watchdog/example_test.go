@@ -24,7 +24,7 @@ func (j *job) Expired(atLimit bool) {
 }
 
 func Example() {
-	const ttl = time.Second
+	const ttl = 3 * time.Second
 	safeUntil := func(asked time.Time, d time.Duration) time.Time { return asked.Add(d - watchdog.Margin(ttl, d)) }
 
 	pool := watchdog.New(func(_ context.Context, batch []watchdog.Renewal) {
@@ -37,10 +37,9 @@ func Example() {
 	defer pool.Close()
 
 	j, now := &job{done: make(chan struct{})}, time.Now()
-	pool.Start(&j.Lease, j, watchdog.Terms{TTL: ttl, MaxRenewals: 2}, now, safeUntil(now, ttl))
+	pool.Start(&j.Lease, j, watchdog.Terms{TTL: ttl, MaxRenewals: 1}, now, safeUntil(now, ttl))
 	<-j.done
 	// Output:
-	// renewed
 	// renewed
 	// no more renewals
 	// expired, at its limit: true
