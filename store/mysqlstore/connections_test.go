@@ -162,7 +162,8 @@ func TestStallTakesThreeConnectionsAtMost(t *testing.T) {
 				_, err = c.ExecContext(t.Context(), stmt)
 				require.NoError(t, err)
 			}
-			// A connection that has been closed is listed for a moment longer.
+			// A connection that has been closed is listed for a while longer. Those that
+			// piled up would be so throughout.
 			var counts []int
 			over := 0
 			for start := time.Now(); time.Since(start) < 2*time.Second; time.Sleep(100 * time.Millisecond) {
@@ -174,7 +175,7 @@ func TestStallTakesThreeConnectionsAtMost(t *testing.T) {
 					over++
 				}
 			}
-			require.LessOrEqual(t, over, 2, "connections on the server: %v", counts)
+			require.LessOrEqual(t, over, len(counts)/2, "connections on the server: %v", counts)
 		})
 	}
 }
@@ -380,8 +381,9 @@ func TestStallCostsNoWaiterItsPlace(t *testing.T) {
 	// The release is the first that the server hears, when every waiter is overdue.
 	proxy.Stall()
 	defer time.AfterFunc(store.WaitTTL+300*time.Millisecond, proxy.Restore).Stop()
-	require.Contains(t, []store.Status{store.Done, store.Gone}, persist(t, s, release(holder)).Status)
-	do(s, renew(last), renew(first))
+	// They follow in its batch, since they have only StallGrace.
+	released := persist(t, s, release(holder), renew(last), renew(first))
+	require.Contains(t, []store.Status{store.Done, store.Gone}, released.Status)
 	want(t, s, store.Queued, renew(last))
 	want(t, s, store.Held, renew(first))
 

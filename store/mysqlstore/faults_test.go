@@ -37,6 +37,7 @@ func meddled(t *testing.T, d *testenv.Database) (store.Session, *meddler) {
 	require.NoError(t, err)
 	m := &meddler{Connector: connector}
 	db := sql.OpenDB(m)
+	db.SetMaxOpenConns(1) // or a slow meddler's write is sent again beside it
 	t.Cleanup(func() { _ = db.Close() })
 	s := unswept(t, db)
 	want(t, s, store.Done, beat(0)) // writes the ledger
@@ -119,7 +120,7 @@ func TestBatchThatLosesOneRowKeepsTheOthers(t *testing.T) {
 	ops := []*store.Op{release(a), release(waiter)}
 	do(s, ops...)
 	for _, op := range ops {
-		require.True(t, op.Status == store.Done || op.Status == store.Gone && op.Resent, "%+v", op)
+		require.True(t, isDone(op), "%+v", op)
 	}
 }
 
@@ -260,7 +261,7 @@ func TestOverlappingBatchesExcludeEachOther(t *testing.T) {
 				}
 				do(s, won...)
 				for _, op := range won {
-					assert.True(t, op.Status == store.Done || op.Status == store.Gone && op.Resent, "%+v", op)
+					assert.True(t, isDone(op), "%+v", op)
 				}
 			}
 		})

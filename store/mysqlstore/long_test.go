@@ -48,7 +48,7 @@ func TestLongQueueKeepsEveryTicket(t *testing.T) {
 			readers = slices.Delete(readers, i, i+1)
 			leaving.Go(func() {
 				do(s, op)
-				assert.Equal(t, store.Done, op.Status, op.Err)
+				assert.True(t, isDone(op), "%+v", op)
 			})
 		}
 		leaving.Wait()

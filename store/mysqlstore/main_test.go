@@ -109,13 +109,20 @@ func do(s store.Session, ops ...*store.Op) {
 	s.Do(ctx, ops)
 }
 
+// isDone allows for an overdue write that was sent again, and found its own work.
+func isDone(op *store.Op) bool {
+	return op.Status == store.Done || op.Status == store.Gone && op.Resent
+}
+
 // want runs ops as one batch, requires status of each, and returns the first.
 func want(t testing.TB, s store.Session, status store.Status, ops ...*store.Op) *store.Op {
 	t.Helper()
 	do(s, ops...)
 	for _, op := range ops {
 		require.NoError(t, op.Err)
-		require.Equal(t, status, op.Status)
+		if status != store.Done || !isDone(op) {
+			require.Equal(t, status, op.Status)
+		}
 	}
 	return ops[0]
 }

@@ -25,8 +25,8 @@ var (
 	// come first sees what the others do.
 	Redis = Share(startAgedRedis)
 	// MySQL returns the server that the tests of a package share. Give each test
-	// a database of its own.
-	MySQL = Share(func() (*testenv.MySQL, error) { return testenv.StartMySQL() })
+	// a database of its own. It has room for the pools of all that run at once.
+	MySQL = Share(func() (*testenv.MySQL, error) { return testenv.StartMySQL("--max-connections=1000") })
 )
 
 func startAgedRedis() (*testenv.Redis, error) {
