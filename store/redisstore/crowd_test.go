@@ -54,7 +54,7 @@ func longestCall(t *testing.T, rdb *redis.Client, work func()) (most int) {
 	}
 	work()
 	require.NoError(t, rdb.ConfigSet(ctx, "slowlog-log-slower-than", "-1").Err())
-	log, err := rdb.SlowLogGet(ctx, 1000000).Result()
+	log, err := rdb.WithTimeout(harness.Patience).SlowLogGet(ctx, 1000000).Result()
 	require.NoError(t, err)
 	var commands int
 	var times []time.Duration

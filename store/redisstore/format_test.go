@@ -10,7 +10,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/batonlock/baton/client"
+	"github.com/batonlock/baton/internal/test/harness"
 	"github.com/batonlock/baton/internal/test/testenv"
+	"github.com/batonlock/baton/store"
+	"github.com/batonlock/baton/store/redisstore"
 )
 
 // Clients of different releases share locks, so these values of format version 1
@@ -40,12 +43,28 @@ var v1Queue = map[string]string{
 	v1Waiter: v1Holder + v1None + "9000000000000" + "0000000000000000" + "0" + "1700000000000" + "000000010000" + "p 3 4 - 0 - 3 1 0 c",
 }
 
+// noteless is a store that drops notes. A holder's first comes within a heartbeat, and
+// would turn its string into a hash.
+type noteless struct{ store.Store }
+
+func (s noteless) Open(cfg store.Config) (store.Session, error) {
+	session, err := s.Store.Open(cfg)
+	return notelessSession{session}, err
+}
+
+type notelessSession struct{ store.Session }
+
+func (s notelessSession) Do(ctx context.Context, ops []*store.Op) {
+	for _, op := range ops {
+		op.Note = ""
+	}
+	s.Session.Do(ctx, ops)
+}
+
 func v1Setup(t *testing.T) (*redis.Client, *client.Client) {
 	t.Parallel()
 	rdb := testenv.NewRedis(t).Client()
-	c, err := client.New(rdb)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = c.Close() })
+	c := harness.Open(t, noteless{redisstore.New(rdb)})
 	// A server that has just started grants nothing at first.
 	require.NoError(t, c.Do(t.Context(), "first", func(context.Context) error { return nil }))
 	return rdb, c

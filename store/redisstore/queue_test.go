@@ -70,8 +70,8 @@ func TestBeatsAloneCarryAWaiterPastADeadHolderAndDeadWaiters(t *testing.T) {
 	rdb := harness.Redis(t).Client()
 	dead, live := newPeer(t, rdb), newPeer(t, rdb).watch()
 	dead.acquire(store.Held, exclusive, 3*time.Second)
-	for range 100 {
-		dead.acquire(store.Queued, exclusive, time.Hour)
+	for _, op := range dead.add(100, time.Hour, func(int) *store.Request { return exclusive }) {
+		require.Equal(t, store.Queued, op.Status)
 	}
 	waiter := live.acquire(store.Queued, exclusive, time.Hour)
 	assert.Equal(t, waiter.Ticket, live.beatUntil(store.Granted).Ticket)
@@ -100,8 +100,10 @@ func TestAStallIsNotAWaitersSilence(t *testing.T) {
 	waiter := p.acquire(store.Queued, exclusive, time.Hour)
 	p.beat()
 	time.Sleep(store.WaitTTL + store.Heartbeat) // the server hears from nobody
-	p.release(held)
-	assert.Equal(t, store.Held, p.do(store.Op{Kind: store.Renew, Ticket: waiter.Ticket, TTL: time.Hour}).Status)
+	claim := &store.Op{Kind: store.Renew, Ticket: waiter.Ticket, TTL: time.Hour}
+	// In one batch, since the waiter has only StallGrace.
+	p.all(&store.Op{Kind: store.Release, Ticket: held.Ticket, Known: held.Number}, claim)
+	assert.Equal(t, store.Held, claim.Status)
 }
 
 func TestHoldersHearOfThoseWhoWantTheLock(t *testing.T) {
