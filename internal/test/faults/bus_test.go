@@ -49,6 +49,9 @@ func TestAHandOverReachesNoOtherShard(t *testing.T) {
 	if !hasShardedPubSub(t, c.Nodes()[0]) {
 		want = float64(len(c.Nodes()) - 1)
 	}
+	// A wait for a new cluster's pause ends in a notice, which would pass for a probe.
+	require.NoError(t, newUser(t, c.Client(), client.WithPolling()).lock(t, "bus").Unlock(t.Context()))
+	before := sent()
 	users := []*user{newUser(t, c.Client()), newUser(t, c.Client())}
 	lease := users[1].lock(t, "bus")
 	next := make(chan *client.Lease)
@@ -69,8 +72,8 @@ func TestAHandOverReachesNoOtherShard(t *testing.T) {
 
 	// Each subscription publishes once, to learn whether it may.
 	queue(users[0])
-	harness.Eventually(t, "both clients have probed", func() bool { return float64(sent()) >= 2*want })
-	before := sent()
+	harness.Eventually(t, "both clients have probed", func() bool { return float64(sent()-before) >= 2*want })
+	before = sent()
 	time.Sleep(3 * time.Second)
 	assert.Equal(t, before, sent(), "a client that holds or waits used the bus")
 	handOver()
@@ -122,6 +125,7 @@ func TestSubscriptionsFollowTheirSlot(t *testing.T) {
 			// With a TTL of minutes, only a notice ends the lease in time.
 			require.NoError(t, l.waiters[0].ForceRelease(t.Context(), name, "moved"))
 			harness.Receive(t, "the holder to be told", l.lease.Context().Done())
+			l.forced = true
 			l.served()
 		})
 	}

@@ -162,8 +162,7 @@ func TestHoldersAndWaitersSurviveLostDataOnACluster(t *testing.T) {
 	for name, loss := range losses {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			cluster := testenv.NewCluster(t)
-			s := clusterServers(cluster)
+			s := clusterServers(steadyCluster(t)) // a failover during a slow restart would be a second fault
 			server := s.primaryOf(t, "a")
 			survives(t, s, nil, func() func() { return loss(t, server, restarter(t, server)) })
 		})

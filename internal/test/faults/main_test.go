@@ -71,6 +71,16 @@ func clusterServers(c *testenv.Cluster) servers {
 	}
 }
 
+// steadyCluster returns a cluster that takes no node for dead. It forms with the usual
+// timeout, since a long one slows gossip.
+func steadyCluster(t *testing.T) *testenv.Cluster {
+	c := testenv.NewCluster(t)
+	for _, node := range c.Nodes() {
+		require.NoError(t, node.Client().ConfigSet(t.Context(), "cluster-node-timeout", "60000").Err())
+	}
+	return c
+}
+
 func (s servers) primaryOf(t *testing.T, name string) *testenv.Redis {
 	t.Helper()
 	primary, err := s.primary(keyOf(name))
@@ -141,6 +151,8 @@ type line struct {
 	lease   *client.Lease
 	waiters []*user
 	turns   chan turn
+	// forced says that the lock was taken from the holder, who may hear of it late.
+	forced bool
 }
 
 func newLine(t *testing.T, name string, connect func() redis.UniversalClient, opts ...client.Option) *line {
@@ -186,7 +198,7 @@ func (l *line) served() (turns []turn) {
 		select {
 		case turn := <-l.turns:
 			require.NoError(l.t, turn.err)
-			assert.False(l.t, turn.intruded, "a waiter entered before the holder's context ended")
+			assert.False(l.t, turn.intruded && !l.forced, "a waiter entered before the holder's context ended")
 			assert.Greater(l.t, turn.fence, fence)
 			fence, turns = turn.fence, append(turns, turn)
 		case <-time.After(patience):

@@ -23,7 +23,7 @@ func TestWithReplicas(t *testing.T) {
 			return singleServers(primary, replica)
 		},
 		"sentinel": func(t *testing.T) servers { return sentinelServers(testenv.NewSentinel(t)) },
-		"cluster":  func(t *testing.T) servers { return clusterServers(testenv.NewCluster(t)) },
+		"cluster":  func(t *testing.T) servers { return clusterServers(steadyCluster(t)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -58,7 +58,9 @@ func testWithReplicas(t *testing.T, s servers) {
 	}
 	t.Cleanup(func() { _ = replicas[0].Resume() })
 
-	run("hand-over works", func(t *testing.T, _ func()) { newLine(t, name, s.connect, all).unharmed() })
+	run("hand-over works", func(t *testing.T, _ func()) {
+		newLine(t, name, s.connect, client.WithReplicas(len(replicas), patience)).unharmed()
+	})
 
 	run("an unconfirmed grant fails", func(t *testing.T, pause func()) {
 		u := newUser(t, s.connect(), all)

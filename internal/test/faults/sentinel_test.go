@@ -199,6 +199,10 @@ func awaitCensus(t *testing.T, primary *testenv.Redis, replicas int) {
 	}, patience, tick)
 }
 
+func (u *user) canLock(t *testing.T, name string) bool {
+	return u.Do(t.Context(), name, func(context.Context) error { return nil }, client.WithMaxWait(patience)) == nil
+}
+
 func TestAPrimaryCutOffFromItsSentinelsStops(t *testing.T) {
 	t.Parallel()
 	for _, replicas := range []int{1, 2} {
@@ -231,7 +235,8 @@ func TestAPrimaryCutOffFromItsSentinelsStops(t *testing.T) {
 
 			toPrimary.Stall()
 			toMajority.Stall()
-			require.NoError(t, majority.lock(t, "first on the new primary").Unlock(t.Context()))
+			// The election may take longer than a new call waits for a silent server.
+			harness.Eventually(t, "the new primary grants", func() bool { return majority.canLock(t, "first on the new primary") })
 			for i, lease := range held {
 				assert.ErrorContains(t, context.Cause(lease.Context()), "cut off", "client %d", i)
 				_, err := beside[i].TryLock(t.Context(), "free")
@@ -250,9 +255,7 @@ func TestAPrimaryCutOffFromItsSentinelsStops(t *testing.T) {
 			toPrimary.Cut()
 			toMajority.Restore()
 			for _, u := range beside {
-				harness.Eventually(t, "a client that was cut off locks again", func() bool {
-					return u.Do(t.Context(), "free", func(context.Context) error { return nil }, client.WithMaxWait(patience)) == nil
-				})
+				harness.Eventually(t, "a client that was cut off locks again", func() bool { return u.canLock(t, "free") })
 			}
 		})
 	}
