@@ -139,15 +139,22 @@ func (r *run) killAll() {
 	}
 }
 
-// watchForSlowness records when a server did not answer, as on a busy machine.
+// watchForSlowness records when a server did not answer, as on a busy machine. Past
+// half the TTL that may cost leases, as a pause by signal does.
 func (r *run) watchForSlowness(ctx context.Context, node *redis.Client) {
-	for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-		asked := now()
+	const tick = 10 * time.Millisecond
+	for ; ctx.Err() == nil; time.Sleep(tick) {
+		d := history.Disturbance{From: now(), Process: history.Everyone, Effect: history.Delayed}
 		_ = node.Ping(ctx) // it may be down
-		if answered := now(); answered-asked > timeToStop/2 {
+		d.To = now()
+		took := d.To - d.From
+		if took+tick > ttl/2 {
+			d.Effect = history.Unreachable
+			d.To += recovery
+		}
+		if took > timeToStop/2 {
 			r.mu.Lock()
-			r.history.Disturbances = append(r.history.Disturbances,
-				history.Disturbance{From: asked, To: answered, Process: history.Everyone, Effect: history.Delayed})
+			r.history.Disturbances = append(r.history.Disturbances, d)
 			r.mu.Unlock()
 		}
 	}
