@@ -60,16 +60,14 @@ func TestAKilledProcessWithManyWaitersDelaysTheQueueBy3sAtMost(t *testing.T) {
 		holder := w.node().hold(w.rival)
 		doomed := w.spawn(job{TTL: time.Hour, Calls: waiters})
 		w.eventually("they all wait", func() bool { return w.inspect(key).Waiting == waiters })
-		var lanes []string
-		if w.backend == mini {
-			lanes = w.channels()
-		}
+		w.eventually("it listens", func() bool { return w.backend.polls || len(w.lanes()) > 0 })
+		lanes := w.lanes()
 		next := w.node().queue(w.rival)
 		doomed.kill()
 		killed := time.Now()
-		// Unlike Redis, miniredis may run a later command before it sees a connection close.
+		// A server may run a later command before it sees a connection close.
 		w.eventually("its subscription has ended", func() bool {
-			return lanes == nil || !slices.ContainsFunc(w.channels(), func(c string) bool { return slices.Contains(lanes, c) })
+			return !slices.ContainsFunc(w.lanes(), func(c string) bool { return slices.Contains(lanes, c) })
 		})
 		w.unlock(holder)
 		next.lease()

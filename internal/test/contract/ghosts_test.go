@@ -107,8 +107,7 @@ func TestACancelledAcquireWhoseReplyIsLostLeavesTheLockFree(t *testing.T) {
 		w.awaitFree()
 
 		// The request may be sent again, and must then be taken back again.
-		w.eventually("the requests are answered", n.gate.TryLock)
-		n.gate.Unlock()
+		n.answered()
 		w.awaitFree()
 	})
 }
@@ -129,8 +128,7 @@ func TestAnAcquireReturnsPromptlyOnAStalledConnection(t *testing.T) {
 
 		// The server now gets the requests, which the client must take back.
 		n.proxy.Restore()
-		w.eventually("the requests are answered", n.gate.TryLock)
-		n.gate.Unlock()
+		n.answered()
 		w.awaitFree()
 	})
 }
@@ -166,7 +164,7 @@ func TestAWaiterThatGivesUpLeavesTheQueue(t *testing.T) {
 		w.awaitTickets(key, 1, 0)
 		assert.Less(t, time.Since(left), store.WaitTTL*3/4)
 		w.unlock(holder)
-		w.free()
+		w.awaitFree() // the last call's request may have been slower than its limit
 	})
 }
 
@@ -204,14 +202,14 @@ func TestUnlockWorksWithACancelledContextAndOnlyOnce(t *testing.T) {
 		ctx, cancel := context.WithCancel(w.context())
 		l := n.hold(w.own.under(ctx))
 		cancel()
-		require.NoError(t, l.Unlock(ctx))
+		w.unlockBriefly(ctx, l)
 		w.free()
 
 		next := n.take(w.rival)
 		assert.ErrorIs(t, l.Unlock(w.context()), client.ErrNotHeld)
 		assert.ErrorIs(t, l.Renew(w.context()), client.ErrNotHeld)
 		w.tickets(key, 1, 0)
-		assert.NoError(t, next.Unlock(next.Context()))
+		w.unlockBriefly(next.Context(), next)
 	})
 }
 

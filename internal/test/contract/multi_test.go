@@ -45,7 +45,8 @@ func TestSeveralNamesAreTakenAllOrNone(t *testing.T) {
 	stores.run(t, func(t *testing.T, w *world) {
 		w.node().hold(only("b"))
 		n := w.node()
-		_, err := n.try(all("a", "b", "c"))
+		var err error
+		n.briefly(func() { _, err = n.try(all("a", "b", "c")) })
 		require.ErrorIs(t, err, client.ErrBusy)
 		assert.ErrorContains(t, err, `"b"`)
 		assert.Equal(t, []string{"b"}, w.list(nil))
@@ -125,8 +126,8 @@ func TestAFailedCallForSeveralLeavesEarlierHoldsAlone(t *testing.T) {
 		n := w.node(client.WithReentry(2))
 		earlier := n.hold(only("a"))
 		w.node().hold(only("c"))
-		n.busy(all("a", "b", "c"))
-		n.busy(all("a", "b", "c").under(earlier.Context()))
+		n.briefly(func() { n.busy(all("a", "b", "c")) })
+		n.briefly(func() { n.busy(all("a", "b", "c").under(earlier.Context())) })
 		w.tickets("b", 0, 0)
 		require.NoError(t, earlier.Renew(w.context()))
 
@@ -146,7 +147,7 @@ func TestTheLossOfOneNameIsTheLossOfTheLease(t *testing.T) {
 		assert.ErrorIs(t, cause, client.ErrLost)
 		assert.ErrorContains(t, cause, `"b"`)
 		w.tickets("a", 1, 0) // its work may still be running
-		assert.ErrorIs(t, l.Unlock(w.context()), client.ErrLost)
+		n.briefly(func() { assert.ErrorIs(t, l.Unlock(w.context()), client.ErrLost) })
 		assert.Empty(t, w.list(nil))
 		n.await(1, hooks.Lost)
 		assert.Len(t, n.saw(hooks.Lost, hooks.Release), 1)
@@ -189,7 +190,9 @@ func TestEachClaimIsTakenInItsOwnWay(t *testing.T) {
 		other.take(permits(1, 3).at("p"))
 		assert.Equal(t, "mine", w.holder("x").Content)
 
-		other.refused(client.ErrBusy, claiming(engine.Claim{Name: "free"}, engine.Claim{Name: "x", NoWait: true}))
+		other.briefly(func() {
+			other.refused(client.ErrBusy, claiming(engine.Claim{Name: "free"}, engine.Claim{Name: "x", NoWait: true}))
+		})
 		w.tickets("free", 0, 0)
 	})
 }

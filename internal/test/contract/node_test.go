@@ -28,8 +28,9 @@ type node struct {
 	gate    sync.RWMutex
 	mu      sync.Mutex
 	notices []store.Notice
-	batches int
-	ops     []store.Kind
+	batches [][]store.Kind
+	// slowest is the longest that a batch has taken.
+	slowest time.Duration
 }
 
 func (w *world) node(opts ...client.Option) *node {
@@ -134,9 +135,9 @@ func (n *node) queue(f way, opts ...client.LockOption) *call {
 // queueMany is queue for count calls, in no order.
 func (n *node) queueMany(count int, f way, opts ...client.LockOption) []*call {
 	n.w.t.Helper()
-	if n.w.primitive == several { // such a call's place is right only to within a round trip
-		time.Sleep(moment - time.Since(n.w.lastQueued))
-		defer func() { n.w.lastQueued = time.Now() }()
+	if n.w.primitive == several {
+		time.Sleep(time.Until(n.w.nextPlace))
+		defer func() { n.w.nextPlace = time.Now().Add(n.rankDoubt()) }()
 	}
 	want := len(n.saw(hooks.Wait)) + count
 	calls := make([]*call, count)
@@ -145,6 +146,32 @@ func (n *node) queueMany(count int, f way, opts ...client.LockOption) []*call {
 	}
 	n.await(want, hooks.Wait)
 	return calls
+}
+
+// rankDoubt is how much later than its call for several names another must come, to be
+// sure of a place behind it. Such a place is right only to within a round trip.
+func (n *node) rankDoubt() time.Duration {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return moment + n.slowest
+}
+
+// answered waits until none of its requests is under way.
+func (n *node) answered() {
+	n.w.t.Helper()
+	n.w.eventually("the requests are answered", n.gate.TryLock)
+	n.gate.Unlock()
+}
+
+// briefly runs a call that waits for the server for grace at most. If it took that
+// long, briefly waits for the rest.
+func (n *node) briefly(call func()) {
+	n.w.t.Helper()
+	began := time.Now()
+	call()
+	if time.Since(began) >= grace {
+		n.answered()
+	}
 }
 
 // saw returns the events so far of the given kinds, or of all.
@@ -170,14 +197,23 @@ func (n *node) story(fence int64) (kinds []hooks.Kind) {
 func (n *node) requests() int {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.batches
+	return len(n.batches)
+}
+
+// acquires counts those of its batches that ask for a lock.
+func (n *node) acquires() int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return count(n.batches, func(batch []store.Kind) bool {
+		return slices.Contains(batch, store.Acquire) || slices.Contains(batch, store.Try)
+	})
 }
 
 // sent counts the operations of the given kinds that it has given the store.
 func (n *node) sent(kinds ...store.Kind) int {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return count(n.ops, func(kind store.Kind) bool { return slices.Contains(kinds, kind) })
+	return count(slices.Concat(n.batches...), func(kind store.Kind) bool { return slices.Contains(kinds, kind) })
 }
 
 // heard counts the notices of the given kinds that it has had.
@@ -219,13 +255,19 @@ type spySession struct {
 func (s spySession) Do(ctx context.Context, ops []*store.Op) {
 	s.n.gate.RLock()
 	defer s.n.gate.RUnlock()
-	s.n.mu.Lock()
-	s.n.batches++
+	var batch []store.Kind
 	for _, op := range ops {
-		s.n.ops = append(s.n.ops, op.Kind)
+		batch = append(batch, op.Kind)
 	}
+	s.n.mu.Lock()
+	s.n.batches = append(s.n.batches, batch)
 	s.n.mu.Unlock()
+
+	began := time.Now()
 	s.Session.Do(ctx, ops)
+	s.n.mu.Lock()
+	s.n.slowest = max(s.n.slowest, time.Since(began))
+	s.n.mu.Unlock()
 }
 
 type spyListener struct {

@@ -78,11 +78,3 @@ func TestAPauseOfUnderHalfTheTTLCostsNoPlaceAndNoLease(t *testing.T) {
 		assert.Greater(t, next.lease().Fence(), fence)
 	})
 }
-
-// lanes lists the channels on which waiters listen for key.
-func (w *world) lanes() (lanes []string) {
-	for _, rdb := range w.server.nodes {
-		lanes = append(lanes, rdb.PubSubChannels(w.context(), w.prefix+"*:"+key+":*").Val()...)
-	}
-	return lanes
-}

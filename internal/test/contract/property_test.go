@@ -98,7 +98,8 @@ func (h *history) acquire(step int) {
 		return f(ctx, c, name, try, opts...)
 	}, mark)
 	if len(r.names) > 1 && !r.granted() {
-		time.Sleep(moment) // its rank is good to a round trip, so the next call must come clearly later
+		h.agree()
+		time.Sleep(n.rankDoubt())
 	}
 }
 

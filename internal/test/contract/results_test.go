@@ -69,10 +69,10 @@ func TestAStallOfTheServerFailsNoCallOnHotKeys(t *testing.T) {
 
 func TestALeaseIsLostWithOneThatItWasTakenUnderButOutlivesItsUnlock(t *testing.T) {
 	every.run(t, func(t *testing.T, w *world) {
-		n := w.node()
+		n, other := w.node(), w.node()
 		outer := n.hold(only("outer"), short)
 		middle := n.hold(only("middle").under(outer.Context()))
-		inner := w.node().hold(w.own.under(middle.Context()))
+		inner := other.hold(w.own.under(middle.Context()))
 		w.unlock(middle)
 		w.live(inner)
 
@@ -81,7 +81,7 @@ func TestALeaseIsLostWithOneThatItWasTakenUnderButOutlivesItsUnlock(t *testing.T
 		assert.ErrorIs(t, cause, client.ErrLost)
 		assert.ErrorContains(t, cause, `"outer"`)
 		w.tickets(key, 1, 0) // its work may still be running
-		assert.ErrorIs(t, inner.Unlock(w.context()), client.ErrLost)
+		other.briefly(func() { assert.ErrorIs(t, inner.Unlock(w.context()), client.ErrLost) })
 		w.free()
 	})
 }

@@ -83,6 +83,7 @@ func TestDoKeepsTheLockUntilItsCancelledFunctionReturns(t *testing.T) {
 			return ctx.Err()
 		}, short)
 		assert.Equal(t, context.Canceled, err)
+		n.answered() // Do waits for its release only for grace
 		w.free()
 	})
 }
@@ -142,8 +143,9 @@ func TestCloseFailsWaitersAndKeepsHeldLocksUntilTheirUnlock(t *testing.T) {
 		assert.Error(t, l.Renew(w.context()))
 		require.NoError(t, n.Close())
 
-		next := other.queue(w.rival)
-		w.serve(l, next)
+		next := other.queue(w.after(l, w.rival))
+		w.unlockBriefly(w.context(), l)
+		w.unlock(next.lease())
 	})
 }
 

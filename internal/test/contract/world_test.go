@@ -2,6 +2,7 @@ package contract
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -28,6 +29,9 @@ const (
 	// promptly bounds what should take a round trip, where the alternative is a
 	// driver's timeout or a TTL.
 	promptly = 2 * time.Second
+	// grace is how long the server is waited for by Close, by a call that finds a name
+	// busy, and by an Unlock whose context or lease has ended.
+	grace = time.Second
 	// moment is how long to watch for what must not happen.
 	moment = 300 * time.Millisecond
 
@@ -47,11 +51,12 @@ var (
 // world is one test's prefix on one back end.
 type world struct {
 	*primitive
-	lastQueued time.Time
-	t          *testing.T
-	backend    *backend
-	server     *server
-	prefix     string
+	// nextPlace is when a call can queue behind the last one for several names.
+	nextPlace time.Time
+	t         *testing.T
+	backend   *backend
+	server    *server
+	prefix    string
 	// spoiled says that the test has changed the keys that its prefix keeps for good.
 	spoiled bool
 	// operator is a client that takes no part, to inspect with.
@@ -92,6 +97,9 @@ func (w *world) end() {
 		_ = l.Unlock(context.Background())
 	}
 	for _, n := range w.nodes {
+		if !w.t.Failed() {
+			n.answered() // what Close cannot withdraw in time stays for a TTL
+		}
 		n.close()
 	}
 	if w.t.Failed() {
@@ -137,9 +145,12 @@ func (w *world) leftovers() (left []string) {
 	return slices.DeleteFunc(left, func(key string) bool { return groupKey.MatchString(key) })
 }
 
-// channels lists the subscriptions to key's grants on the first server.
-func (w *world) channels() []string {
-	return w.server.nodes[0].PubSubChannels(w.context(), w.prefix+"*"+key+":*").Val()
+// lanes lists the channels on which waiters listen for key.
+func (w *world) lanes() (lanes []string) {
+	for _, rdb := range w.server.nodes {
+		lanes = append(lanes, rdb.PubSubChannels(w.context(), w.prefix+"*:"+key+":*").Val()...)
+	}
+	return lanes
 }
 
 // eventually waits for cond, and on failure shows the values of details.
@@ -175,6 +186,21 @@ func (w *world) unlock(leases ...*client.Lease) {
 	for _, l := range leases {
 		require.NoError(w.t, l.Unlock(w.context()))
 	}
+}
+
+// unlockBriefly is unlock where ctx or the lease has ended. If the server takes longer
+// than grace, it requires that the lock leaves l all the same.
+func (w *world) unlockBriefly(ctx context.Context, l *client.Lease) {
+	w.t.Helper()
+	began := time.Now()
+	err := l.Unlock(ctx)
+	if errors.Is(err, context.DeadlineExceeded) && time.Since(began) >= grace {
+		w.eventually("the release arrives", func() bool {
+			return !slices.ContainsFunc(w.inspect(key).Holders, func(h client.TicketInfo) bool { return h.Fence == l.FenceOf(key) })
+		})
+		err = l.Unlock(w.context()) // it only collects the answer
+	}
+	require.NoError(w.t, err)
 }
 
 // ended waits for the end of a lease's context, and returns the cause.
