@@ -80,11 +80,12 @@ func TestEachCallersLimitsCountFromItsOwnStart(t *testing.T) {
 
 func TestAHungCallerStrandsNobody(t *testing.T) {
 	t.Parallel()
-	for name, limit := range map[string]client.LockOption{"renewals": client.WithMaxRenewals(1), "hold": client.WithMaxHold(time.Second)} {
+	for name, limit := range map[string]client.LockOption{"renewals": client.WithMaxRenewals(1), "hold": client.WithMaxHold(3 * time.Second)} {
 		t.Run(name, func(t *testing.T) {
 			turns.run(t, func(t *testing.T, w *world) {
 				n := w.node()
-				holder, calls := n.share(3, short, limit)
+				ttl := either(name == "hold", 2*shortTTL, shortTTL) // the ticket outlasts the hold
+				holder, calls := n.share(3, client.WithTTL(ttl), limit)
 				w.unlock(holder)
 				hung := calls[0].lease()
 				second := calls[1].lease()
@@ -222,7 +223,7 @@ func TestReadersOnATicketEnterTogetherAndExpireAlone(t *testing.T) {
 	stores.of(reader).run(t, func(t *testing.T, w *world) {
 		n := w.node()
 		holder, calls := n.share(3)
-		limited := n.queue(read, wide, client.WithMaxHold(time.Second))
+		limited := n.queue(read, wide, client.WithMaxHold(shortTTL))
 		next := w.node().queue(write)
 		w.unlock(holder)
 		a, b, c := calls[0].lease(), calls[1].lease(), calls[2].lease()
