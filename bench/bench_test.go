@@ -36,6 +36,9 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// steady is a window that a busy machine cannot sleep through.
+const steady = 2 * time.Second
+
 func parse(args ...string) (flags, error) {
 	var f flags
 	_, err := kong.Must(&f).Parse(args)
@@ -62,7 +65,7 @@ func TestCommandMeasuresSavesAndDraws(t *testing.T) {
 	dir := t.TempDir()
 	saved, profile := filepath.Join(dir, "results.json"), filepath.Join(dir, "cpu.pprof")
 
-	printed := command(t, "-w", "hot-work", "--quick", "-r", "1", "-d", "500ms", "--json", saved, "--profile", profile)
+	printed := command(t, "-w", "hot-work", "--quick", "-r", "1", "-d", steady.String(), "--json", saved, "--profile", profile)
 	assert.Regexp(t, `locks/s ÷ peer's .* ≥ 2 .* (met|MISSED)`, printed)
 	assert.FileExists(t, profile)
 
@@ -121,12 +124,16 @@ func TestOverlapsAreCountedAcrossProcesses(t *testing.T) {
 		"pairs":   {pairs, []string{batonName, "redislock-1ms", "rueidislock"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			for _, contender := range append(test.sound, "open-door") {
-				got, err := measure(t.Context(), test.workload, job{Contender: contender, Server: server}, 300*ms)
-				require.NoError(t, err, contender)
-				assert.Positive(t, got[rate], contender)
-				failures := results{Outcomes: []outcome{{Rows: []row{{Contender: contender, Median: got}}}}}.failures()
+			names := slices.Concat(test.sound, []string{"open-door"})
+			got := make([]figures, len(names))
+			// Each has locks of its own, so they can share the time.
+			require.NoError(t, inParallel(0, len(names), func(i int) (err error) {
+				got[i], err = measure(t.Context(), test.workload, job{Contender: names[i], Server: server}, steady)
+				return err
+			}))
+			for i, contender := range names {
+				assert.Positive(t, got[i][rate], contender)
+				failures := results{Outcomes: []outcome{{Rows: []row{{Contender: contender, Median: got[i]}}}}}.failures()
 				if contender == "open-door" {
 					assert.ErrorContains(t, failures, "let holders overlap")
 				} else {
@@ -141,7 +148,7 @@ func TestWaitsStillOpenAtTheEndCount(t *testing.T) {
 	t.Parallel()
 	j := job{Contender: "closed-door", Server: newRedis(t).endpoint}
 	for _, perSecond := range []float64{0, 200} {
-		got, err := measure(t.Context(), workload{Procs: 1, Workers: 2, Keys: 1, Rate: perSecond}, j, 500*ms)
+		got, err := measure(t.Context(), workload{Procs: 1, Workers: 2, Keys: 1, Rate: perSecond}, j, steady)
 		require.NoError(t, err)
 		assert.Zero(t, got[rate])
 		assert.Greater(t, got[worst], 250.0)

@@ -73,13 +73,14 @@ func TestOnlyWorkThatBeatsItsDeadlineIsGoodput(t *testing.T) {
 	t.Parallel()
 	j := job{Contender: batonName, Server: newRedis(t).endpoint}
 	w := workload{Procs: 1, Workers: 1, Rate: 100, Keys: 1, Work: 20 * ms, Deadline: 500 * ms}
-	got, err := measure(t.Context(), w, j, time.Second)
+	got, err := measure(t.Context(), w, j, steady+w.Deadline)
 	require.NoError(t, err)
 	assert.Positive(t, got[goodput])
 
 	j.Contender = "open-door"
-	w.Work = 2 * w.Deadline
-	got, err = measure(t.Context(), w, j, 300*ms)
+	w.Deadline = 50 * ms
+	w.Work = steady // the deadline must come first even if its timer is late
+	got, err = measure(t.Context(), w, j, steady)
 	require.NoError(t, err)
 	assert.Positive(t, got[rate])
 	assert.Zero(t, got[goodput])

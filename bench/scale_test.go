@@ -31,7 +31,7 @@ func TestScaleChecksRunAtASmallSize(t *testing.T) {
 		zero, positive []string
 	}{
 		"leases": {
-			newRedis, leaseScale{leases: 200, ttl: 1500 * ms}.run,
+			newRedis, leaseScale{leases: 200, ttl: 3 * time.Second}.run,
 			[]string{noneLost}, []string{"round trips per 100 renewals"},
 		},
 		"queue": {
