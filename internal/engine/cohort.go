@@ -17,9 +17,9 @@ const (
 )
 
 // cohort is joint calls that queue together, with one rank, and so can share
-// tickets: each name serves them in the order in which they came. A joint call
-// cannot board a ticket that is already queued, since it would be ahead of others
-// on one name and behind them on another.
+// tickets: each name serves them in the order in which they came, but for what they
+// lend each other. A joint call cannot board a ticket that is already queued, since it
+// would be ahead of others on one name and behind them on another.
 type cohort struct {
 	engine  *Engine
 	since   time.Time
@@ -125,9 +125,10 @@ func (c *cohort) depart(now time.Time) {
 	parties := c.parties
 	c.parties = nil
 	// The latest of the servers' clocks, so that it overtakes nobody on any of them.
+	// An earlier rank would only make younger calls yield what they were granted meanwhile.
 	var rank int64
 	for _, p := range parties {
-		estimate := e.serverTime(p.line.name, c.since, now)
+		estimate := e.serverTime(p.line.name, now, now)
 		rank = max(rank, estimate)
 		if estimate == 0 {
 			rank = 0

@@ -65,7 +65,7 @@
 //
 // # Several names
 //
-// A call for several names has a rank, the time at which it began, and every queue serves
+// A call for several names has a rank, the time at which it queued, and every queue serves
 // such calls by rank. It first queues on all its names at once, as a joint call. What it is
 // granted while it still lacks a name is provisional:
 //
@@ -78,7 +78,9 @@
 //     first name that it lacks. So no deadlock can rest on a notice that was
 //     lost, and where there are none it goes in order from the start.
 //
-// Joint calls that would wait for each other gather in a cohort, and share tickets.
+// Joint calls that would wait for each other gather in a cohort, for a fair window at most,
+// and share tickets. Within it, a call that lacks a name lends its seats to one that can
+// then enter.
 //
 // # Waiting, and lost data
 //

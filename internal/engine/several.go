@@ -54,13 +54,13 @@ func (a *attempt) plan(now time.Time) {
 	if a.enterLingering(waiting, now) {
 		return
 	}
-	for _, i := range waiting {
-		c := &a.claims[i]
-		if !c.waits() || now.Before(e.recollect(c.Name).orderedUntil) {
-			return
-		}
+	if slices.ContainsFunc(waiting, func(i int) bool { return !a.claims[i].waits() }) {
+		return
 	}
-	if e.link.up {
+	contested := func(i int) bool { return now.Before(e.recollect(a.claims[i].Name).orderedUntil) }
+	if slices.ContainsFunc(waiting, contested) {
+		a.goInOrder() // a try of them all would only fail
+	} else if e.link.up {
 		e.joinCohort(a, waiting, now)
 	}
 }
@@ -201,10 +201,7 @@ func (t *ticket) yieldToOlder(now time.Time) bool {
 	if t.want != store.WantOlder || len(t.seated) == 0 || slices.ContainsFunc(t.seated, entered) {
 		return false
 	}
-	for _, h := range slices.Backward(t.seated) {
-		h.unseat()
-	}
-	t.seated = nil
+	t.unseatAll()
 	t.leave(now)
 	return true
 }

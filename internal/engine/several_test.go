@@ -48,6 +48,25 @@ func TestACallForSeveralKeepsItsRankOnEveryName(t *testing.T) {
 	})
 }
 
+func TestACallThatLacksANameLendsTheOthersWithinItsProcess(t *testing.T) {
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		p := s.process()
+		a := s.process().lock("a")
+		inTheWay := s.granted(p.begin(t.Context(), "b", "c"))
+		lender := p.begin(t.Context(), "a", "b")
+		borrower := p.begin(t.Context(), "b", "c")
+		s.unlock(inTheWay)
+		settle(3 * trip)
+		require.True(t, borrower.returned())
+
+		s.unlock(a)
+		settle(3 * trip)
+		require.False(t, lender.returned())
+		s.unlock(borrower.lease)
+		assert.Greater(t, s.granted(lender).FenceOf("b"), borrower.lease.Fence())
+	})
+}
+
 func TestCallsThatConflictInOneProcessShareTickets(t *testing.T) {
 	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
 		const workers, rounds = 16, 50

@@ -95,28 +95,44 @@ func (t *ticket) seatCallers(now time.Time) {
 			t.confirm(now)
 			return
 		}
-		h := p.waiting[0]
-		p.waiting[0] = nil
-		p.waiting = p.waiting[1:]
-		t.seated = append(t.seated, h)
-		h.seat(t, now)
-		t.nextFence++
-		t.count++
-		t.unlocked = false
-		t.undescribed = true
-		if a := h.lease.attempt; a != nil {
-			if a.queued {
-				a.from = t.trace
-			}
-			a.paused = max(a.paused, p.line.pausedSince(h.lease.began))
-			t.trace = a.trace
-			a.answer(h, nil, now)
-		}
-		if t.count == 1 && !p.together() && len(p.waiting) > 0 {
-			p.queue(blocker{trace: t.trace, ahead: 1})
-			p.planSpread(now.Add(spreadGranted))
-		}
+		t.startTurn(0, now)
 	}
+	t.lend(now)
+}
+
+// startTurn seats the party's ith waiting caller.
+func (t *ticket) startTurn(i int, now time.Time) {
+	p := t.party
+	h := p.waiting[i]
+	copy(p.waiting[1:], p.waiting[:i])
+	p.waiting[0] = nil
+	p.waiting = p.waiting[1:]
+	t.seated = append(t.seated, h)
+	h.seat(t, now)
+	t.nextFence++
+	t.count++
+	t.unlocked = false
+	t.undescribed = true
+	if a := h.lease.attempt; a != nil {
+		if a.queued {
+			a.from = t.trace
+		}
+		a.paused = max(a.paused, p.line.pausedSince(h.lease.began))
+		t.trace = a.trace
+		a.answer(h, nil, now)
+	}
+	if t.count == 1 && !p.together() && len(p.waiting) > 0 {
+		p.queue(blocker{trace: t.trace, ahead: 1})
+		p.planSpread(now.Add(spreadGranted))
+	}
+}
+
+// unseatAll puts holds whose callers have not entered back at the head of their party.
+func (t *ticket) unseatAll() {
+	for _, h := range slices.Backward(t.seated) {
+		h.unseat()
+	}
+	t.seated = t.seated[:0]
 }
 
 // confirm asks the server for what the next turn needs, and tells it whose that is.
