@@ -343,7 +343,7 @@ func (a *attempt) timeout(now time.Time) error {
 	switch p := h.party; {
 	case p.trouble.Load() != nil:
 		err = fmt.Errorf("%w, while the server was failing: %w", err, *p.trouble.Load())
-	case now.Before(p.line.pauseEnd):
+	case p.line.paused || now.Before(p.line.pauseEnd):
 		err = fmt.Errorf("%w, while the server granted nothing because it may have lost data", err)
 	case !p.queued:
 		err = fmt.Errorf("%w, and %w", err, store.ErrUnanswered)

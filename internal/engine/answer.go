@@ -47,6 +47,7 @@ func (t *ticket) answered(m *message, sent, now time.Time) {
 	if p.trouble.Load() != nil {
 		p.trouble.Store(nil)
 	}
+	p.line.paused = m.Pause > 0
 	if m.Pause > 0 {
 		p.line.pauseEnd = now.Add(m.Pause)
 		p.engine.suspectPause(now)
@@ -238,6 +239,7 @@ func (t *ticket) record(number int64, since time.Time, left time.Duration, now t
 		t.mode = store.Exclusive // an Upgrade got through, perhaps after its caller gave up
 	} else {
 		t.setState(granted)
+		p.line.paused = false
 		t.since = now
 		t.undescribed = true
 		p.open = p.open && p.boarded > 1 && p.Mode == store.Exclusive && !p.lingers

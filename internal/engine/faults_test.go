@@ -205,6 +205,26 @@ func TestAGrantThatHasExpiredIsNotPutBackInALaterPause(t *testing.T) {
 	})
 }
 
+func TestAWaitThatEndsJustAfterAPauseDoesNotCallAFreeLockBusy(t *testing.T) {
+	bothStores(t, func(t *testing.T, s *site) {
+		p := s.process()
+		var granted, blamed int
+		for over := -trip; over < 5*trip; over += trip / 4 {
+			s.store.Restart(memstore.Snapshot{})
+			l, err := p.Lock(t.Context(), "k", client.WithMaxWait(store.RecoveryPause+over))
+			if err == nil {
+				granted++
+				s.unlock(l)
+			} else if assert.ErrorContains(t, err, "granted nothing", "%v over", over) {
+				blamed++
+			}
+			settle(time.Second)
+		}
+		assert.Positive(t, granted)
+		assert.Positive(t, blamed)
+	})
+}
+
 func TestWaitersHearOfAnErrorThatNothingCanCure(t *testing.T) {
 	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
 		holder, p := s.process(), s.process()

@@ -24,6 +24,8 @@ type line struct {
 	placed int
 	// pauseEnd is when the last pause that the server told it of ends.
 	pauseEnd time.Time
+	// paused says that the server has yet to tell what came of that pause.
+	paused bool
 	// lasting says that it has seen a heartbeat.
 	lasting bool
 	// crowd is nil until a caller has had to wait.
