@@ -135,7 +135,7 @@ func (n *node) queue(f way, opts ...client.LockOption) *call {
 // queueMany is queue for count calls, in no order.
 func (n *node) queueMany(count int, f way, opts ...client.LockOption) []*call {
 	n.w.t.Helper()
-	if n.w.primitive == several {
+	if n.w.primitive == several || n.w.backend == sqlDB {
 		time.Sleep(time.Until(n.w.nextPlace))
 		defer func() { n.w.nextPlace = time.Now().Add(n.rankDoubt()) }()
 	}
@@ -148,7 +148,7 @@ func (n *node) queueMany(count int, f way, opts ...client.LockOption) []*call {
 	return calls
 }
 
-// rankDoubt is how much later than its call for several names another must come, to be
+// rankDoubt is how much later than a call that its client ranks another must come, to be
 // sure of a place behind it. Such a place is right only to within a round trip.
 func (n *node) rankDoubt() time.Duration {
 	n.mu.Lock()
