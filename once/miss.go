@@ -26,6 +26,9 @@ type miss struct {
 
 // tryToFill runs fn under the lock, if that is free.
 func (m *miss) tryToFill(ctx context.Context, fn func(context.Context) error) (ran bool, err error) {
+	if m.engine.Awaits(m.name) {
+		return false, nil // which spares the server a try from each caller of a stampede
+	}
 	lease, err := m.acquire(ctx, engine.Claim{Name: m.name, NoWait: true}, m.settings, engine.ForWork)
 	if errors.Is(err, engine.ErrBusy) {
 		return false, nil

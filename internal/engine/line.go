@@ -110,6 +110,14 @@ func (l *line) first() *ticket {
 	return l.queued[0]
 }
 
+// Awaits reports whether the client has a place in the queue for name.
+func (e *Engine) Awaits(name string) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	l := e.lines[name]
+	return l != nil && l.first() != nil
+}
+
 func (l *line) enqueue(t *ticket) {
 	was := l.first()
 	heap.Push(&l.gather().queued, t)
