@@ -2,7 +2,11 @@ package engine_test
 
 import (
 	"errors"
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -63,6 +67,46 @@ func TestBeatsBackOffWhileOneOfSeveralServersIsDown(t *testing.T) {
 		})
 		settle(5 * time.Second)
 		assert.Less(t, p.sent[store.Beat].Load(), int64(150))
+	})
+}
+
+func TestClientsSpreadTheirBeatsAfterAnOutage(t *testing.T) {
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		const clients = 100
+		var processes []*process
+		for i := range clients {
+			p := s.process()
+			p.lock(strconv.Itoa(i))
+			processes = append(processes, p)
+		}
+		// The end of the outage fails every client's Beats at one instant.
+		back := time.Now().Add(2*time.Second + store.Heartbeat/2)
+		var mu sync.Mutex
+		firstRetries := map[*process]time.Duration{}
+		for _, p := range processes {
+			p.intercept(func(op *store.Op) error {
+				if op.Kind != store.Beat {
+					return nil
+				}
+				if time.Now().Before(back) {
+					time.Sleep(time.Until(back))
+					return errDown
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				if _, retried := firstRetries[p]; !retried {
+					firstRetries[p] = time.Since(back)
+				}
+				return nil
+			})
+		}
+		settle(time.Until(back) + time.Second)
+
+		mu.Lock()
+		defer mu.Unlock()
+		require.Len(t, firstRetries, clients)
+		instants := slices.Compact(slices.Sorted(maps.Values(firstRetries)))
+		assert.Greater(t, len(instants), clients*3/4)
 	})
 }
 

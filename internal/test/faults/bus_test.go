@@ -23,9 +23,9 @@ func hasShardedPubSub(t *testing.T, server *testenv.Redis) bool {
 	return server.Client().PubSubShardNumSub(t.Context(), "any").Err() == nil
 }
 
-// busMessages returns a counter of the publications that have crossed c's bus.
-func busMessages(t *testing.T, c *testenv.Cluster) func() int {
-	counter := regexp.MustCompile(`cluster_stats_messages_publish(?:shard)?_sent:(\d+)`)
+// busCounter returns the sum over c's nodes of the CLUSTER INFO fields that match a pattern.
+func busCounter(t *testing.T, c *testenv.Cluster, fields string) func() int {
+	counter := regexp.MustCompile(`cluster_stats_` + fields + `:(\d+)`)
 	return func() (total int) {
 		for _, node := range c.Nodes() {
 			info, err := node.Client().ClusterInfo(t.Context()).Result()
@@ -39,12 +39,12 @@ func busMessages(t *testing.T, c *testenv.Cluster) func() int {
 	}
 }
 
-// A notice has the same length on any cluster, so its bytes grow only if its messages do.
 func TestAHandOverReachesNoOtherShard(t *testing.T) {
 	t.Parallel()
 	const locks = 50
 	c := testenv.NewClusterOf(t, *primaries, "--cluster-node-timeout", "15000")
-	sent := busMessages(t, c)
+	sent := busCounter(t, c, `messages_publish(?:shard)?_sent`)
+	sentBytes := busCounter(t, c, `pubsub_bytes_sent`) // only Valkey counts them
 	want := 1.0 // to the primary's replica
 	if !hasShardedPubSub(t, c.Nodes()[0]) {
 		want = float64(len(c.Nodes()) - 1)
@@ -79,6 +79,7 @@ func TestAHandOverReachesNoOtherShard(t *testing.T) {
 	handOver()
 
 	before = sent()
+	bytesBefore := sentBytes()
 	for i := range locks {
 		queue(users[(i+1)%2])
 		handOver()
@@ -86,6 +87,9 @@ func TestAHandOverReachesNoOtherShard(t *testing.T) {
 	each := float64(sent()-before) / locks
 	t.Logf("%.2f bus messages for each hand-over, on %d primaries and as many replicas", each, *primaries)
 	assert.InDelta(t, want, each, want/10)
+	if bytes := sentBytes() - bytesBefore; bytes > 0 {
+		t.Logf("%d bus bytes for each hand-over", bytes/locks)
+	}
 
 	before = sent()
 	for range locks {
