@@ -45,7 +45,7 @@ func TestAHandOverReachesNoOtherShard(t *testing.T) {
 	c := testenv.NewClusterOf(t, *primaries, "--cluster-node-timeout", "15000")
 	sent := busCounter(t, c, `messages_publish(?:shard)?_sent`)
 	sentBytes := busCounter(t, c, `pubsub_bytes_sent`) // only Valkey counts them
-	want := 1.0 // to the primary's replica
+	want := 1.0                                        // to the primary's replica
 	if !hasShardedPubSub(t, c.Nodes()[0]) {
 		want = float64(len(c.Nodes()) - 1)
 	}
