@@ -159,20 +159,21 @@ func (a *attempt) losePatience(now time.Time) {
 		a.patience = now.Add(longPatience)
 		return
 	}
-	if a.cohort.blocks == store.WantPlain {
+	blocks := a.cohort.blocks
+	if blocks == store.WantPlain {
 		for _, i := range a.order[:a.asked] {
 			a.lease.engine.remember(a.claims[i].Name).orderedUntil = now.Add(orderedSpell)
 		}
 	}
 	a.rank = a.lease.holds[a.order[lacking]].party.rank
-	if a.cohort.blocks == store.WantNone {
+	a.goInOrder() // first, or a call that gets a seat it gives up could borrow one that it keeps
+	if blocks == store.WantNone {
 		// The grant of the first name that it lacks may be on its way.
 		a.withdraw(lacking+1, now)
 		a.unanswered = 1
 	} else {
 		a.withdraw(0, now) // an Ordered ticket hurries the joint calls in its own way
 	}
-	a.goInOrder()
 }
 
 func (a *attempt) goInOrder() {

@@ -67,6 +67,33 @@ func TestACallThatLacksANameLendsTheOthersWithinItsProcess(t *testing.T) {
 	})
 }
 
+func TestACallThatGoesOnInOrderLendsNothingThatItKeeps(t *testing.T) {
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		p := s.process()
+		acquire := func(claims ...client.Claim) *pending {
+			return begin(func() (*client.Lease, error) { return p.Acquire(t.Context(), claims) })
+		}
+		a := client.Claim{Name: "a"}
+		b := client.Claim{Name: "b"}
+		c := client.Claim{Name: "c", Mode: client.Permits, Permits: 1, Size: 1} // which is never lent
+		rival := s.process().lock("b")
+		inTheWay := s.granted(acquire(a, c))
+		first := acquire(a, b, c)
+		second := acquire(a, c)
+		s.unlock(inTheWay)
+		settle(time.Second) // the first keeps a, and gives c up to the second
+
+		s.unlock(rival)
+		settle(time.Second)
+		require.NotEqual(t, first.returned(), second.returned())
+		if second.returned() {
+			first, second = second, first
+		}
+		s.unlock(s.granted(first))
+		assert.Greater(t, s.granted(second).Fence(), first.lease.Fence())
+	})
+}
+
 func TestCallsThatConflictInOneProcessShareTickets(t *testing.T) {
 	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
 		const workers, rounds = 16, 50
