@@ -26,7 +26,9 @@ type miss struct {
 
 // tryToFill runs fn under the lock, if that is free.
 func (m *miss) tryToFill(ctx context.Context, fn func(context.Context) error) (ran bool, err error) {
-	if m.engine.Awaits(m.name) {
+	// A call that may join the hold gets in ahead of the waiters, and must not wait for itself.
+	mayJoin := m.settings.Owner != "" || m.settings.Depth > 0
+	if !mayJoin && m.engine.Awaits(m.name) {
 		return false, nil // which spares the server a try from each caller of a stampede
 	}
 	lease, err := m.acquire(ctx, engine.Claim{Name: m.name, NoWait: true}, m.settings, engine.ForWork)

@@ -390,6 +390,47 @@ func TestAFillThatAsksForItsOwnEntryFailsInsteadOfHanging(t *testing.T) {
 	})
 }
 
+func TestAnOwnerThatHoldsTheLockFillsThoughOthersWait(t *testing.T) {
+	inBubble(t, func(t *testing.T, c *cache) {
+		via := c.clients[0]
+		owner := client.WithOwner("chef")
+		held, err := via.Lock(t.Context(), name, owner)
+		require.NoError(t, err)
+		waited := make(chan error, 1)
+		go func() { waited <- c.get(t.Context(), via) }()
+		time.Sleep(time.Second)
+
+		assert.NoError(t, c.get(t.Context(), via, owner, client.WithMaxWait(time.Second)))
+		_ = held.Unlock(t.Context()) // the fill may have released it for both
+		assert.NoError(t, <-waited)
+	})
+}
+
+func TestASuccessorReentersItsOwnFillThoughOthersWait(t *testing.T) {
+	inBubble(t, func(t *testing.T, c *cache) {
+		via := c.clients[0]
+		opts := []client.LockOption{client.WithReentry(2), client.WithMaxWait(10 * time.Second)}
+		c.work = func(ctx context.Context, nth int) error {
+			time.Sleep(time.Second)
+			switch nth {
+			case 1:
+				return errBoom
+			case 2:
+				return c.get(ctx, via, opts...)
+			default:
+				return nil
+			}
+		}
+		errs := make(chan error, 3)
+		for range cap(errs) {
+			go func() { errs <- c.get(t.Context(), via, opts...) }()
+		}
+		assert.ErrorIs(t, <-errs, errBoom)
+		assert.NoError(t, <-errs)
+		assert.NoError(t, <-errs)
+	})
+}
+
 func TestBadArgumentsFailEvenOnAHit(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *cache) {
 		c.filled.Store(true)
