@@ -128,6 +128,85 @@ func TestHoldersHearOfThoseWhoWantTheLock(t *testing.T) {
 	assert.Equal(t, store.WantOlder, holder.do(store.Op{Kind: store.Renew, Ticket: joint.Ticket, Known: joint.Number}).Want)
 }
 
+func TestALoneHolderKeepsItsGrantAndHearsOfItsFirstWaiter(t *testing.T) {
+	t.Parallel()
+	// An exclusive waiter takes the short cut, and a shared one does not.
+	for mode, request := range map[string]*store.Request{"exclusive": exclusive, "shared": shared} {
+		for name, c := range map[string]struct {
+			holder, waiter store.Flags
+			after          int64 // the waiter's rank, less the holder's
+			want           store.Want
+		}{
+			"lingering": {store.Lingers, 0, 1, store.WantAny},
+			"plain":     {store.Joint, 0, 1, store.WantPlain},
+			"ordered":   {store.Joint, store.Ordered, 1, store.WantOrdered},
+			"older":     {store.Joint, store.Joint, -1, store.WantOlder},
+		} {
+			t.Run(mode+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				rdb, ctx, key := harness.Redis(t).Client(), t.Context(), lockKey(t, "a")
+				holder, other := newPeer(t, rdb).watch(), newPeer(t, rdb)
+				before := holder.beat().Now
+				since := before - 1000
+				held := holder.do(store.Op{Kind: store.Acquire, Ticket: holder.ticket(c.holder), TTL: time.Hour, Request: exclusive, Since: since})
+				require.Equal(t, "string", rdb.Type(ctx, key).Val())
+
+				waiter := other.do(store.Op{Kind: store.Acquire, Ticket: other.ticket(c.waiter), TTL: time.Minute, Request: request, Since: since + c.after})
+				wanted := holder.await(store.Wanted)
+				assert.Equal(t, held.Ticket, wanted.Ticket)
+				assert.Equal(t, c.want, wanted.Want)
+				assert.GreaterOrEqual(t, waiter.Now+waiter.Wake.Milliseconds(), before+time.Hour.Milliseconds())
+				assert.Less(t, waiter.Wake, time.Hour+time.Minute)
+
+				keyLeft := rdb.PTTL(ctx, key).Val()
+				kept := holder.do(store.Op{Kind: store.Renew, Ticket: held.Ticket, Known: held.Number})
+				assert.Equal(t, held.Number, kept.Number)
+				assert.Equal(t, c.want, kept.Want)
+				assert.Greater(t, keyLeft, kept.Left)
+			})
+		}
+	}
+}
+
+func TestANoteLeavesALoneHoldersExpiryAlone(t *testing.T) {
+	t.Parallel()
+	rdb := harness.Redis(t).Client()
+	p := newPeer(t, rdb)
+	held := p.acquire(store.Held, exclusive, time.Hour)
+	noted := p.do(store.Op{Kind: store.Renew, Ticket: held.Ticket, Known: held.Number, Note: "000000000001 busy"})
+	assert.Equal(t, held.Number, noted.Number)
+
+	keyLeft := rdb.PTTL(t.Context(), lockKey(t, "a")).Val()
+	stored := p.inspect()[0]
+	assert.Equal(t, noted.Note, stored.Note)
+	assert.InDelta(t, time.Hour, stored.Left, float64(time.Minute))
+	assert.Greater(t, keyLeft, stored.Left)
+}
+
+func TestARankedWaiterFindsItsPlaceAndAnOlderOneIsNewsToTheHolder(t *testing.T) {
+	t.Parallel()
+	p := newPeer(t, harness.Redis(t).Client()).watch()
+	since := p.beat().Now - 1000
+	join := func(after int64) *store.Op {
+		return p.do(store.Op{Kind: store.Acquire, Ticket: p.ticket(store.Joint), TTL: time.Hour, Request: exclusive, Since: since + after})
+	}
+	holder := join(0)
+	last := join(30)
+	second := join(10)
+	third := join(20)
+	first := join(-10)
+	assert.Equal(t, store.WantOlder, p.await(store.Wanted).Want)
+	assert.Positive(t, first.Wake)
+	assert.Zero(t, third.Wake)
+
+	p.release(third) // which follows the links both ways
+	for _, next := range []*store.Op{first, second, last} {
+		p.release(holder)
+		require.Equal(t, next.Ticket, p.await(store.Granted).Ticket)
+		holder = next
+	}
+}
+
 func TestEachGrantSaysWhatTheNextWaiterMakesOfIt(t *testing.T) {
 	t.Parallel()
 	p := newPeer(t, harness.Redis(t).Client()).watch()
