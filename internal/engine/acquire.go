@@ -273,8 +273,8 @@ func (a *attempt) startOverIfLost(now time.Time) error {
 	if !waits || reenters || !errors.Is(cause, ErrLost) {
 		return cause
 	}
-	a.withdraw(0, now)
 	a.goInOrder()
+	a.withdraw(0, now)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// Under the mutex, so that an outer lease which is lost later sets the cause again.

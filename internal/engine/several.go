@@ -166,7 +166,7 @@ func (a *attempt) losePatience(now time.Time) {
 		}
 	}
 	a.rank = a.lease.holds[a.order[lacking]].party.rank
-	a.goInOrder() // first, or a call that gets a seat it gives up could borrow one that it keeps
+	a.goInOrder()
 	if blocks == store.WantNone {
 		// The grant of the first name that it lacks may be on its way.
 		a.withdraw(lacking+1, now)
@@ -176,6 +176,8 @@ func (a *attempt) losePatience(now time.Time) {
 	}
 }
 
+// goInOrder ends the call's part in its cohort. That must come before it withdraws from
+// a name, or the caller that gets the seat could borrow one that it keeps.
 func (a *attempt) goInOrder() {
 	a.several = several{rank: a.rank, width: 1}
 }
