@@ -152,9 +152,9 @@ func TestALoneHolderKeepsItsGrantAndHearsOfItsFirstWaiter(t *testing.T) {
 				require.Equal(t, "string", rdb.Type(ctx, key).Val())
 
 				waiter := other.do(store.Op{Kind: store.Acquire, Ticket: other.ticket(c.waiter), TTL: time.Minute, Request: request, Since: since + c.after})
-				wanted := holder.await(store.Wanted)
-				assert.Equal(t, held.Ticket, wanted.Ticket)
-				assert.Equal(t, c.want, wanted.Want)
+				notice := holder.await(store.Wanted)
+				assert.Equal(t, held.Ticket, notice.Ticket)
+				assert.Equal(t, c.want, notice.Want)
 				assert.GreaterOrEqual(t, waiter.Now+waiter.Wake.Milliseconds(), before+time.Hour.Milliseconds())
 				assert.Less(t, waiter.Wake, time.Hour+time.Minute)
 
