@@ -135,10 +135,8 @@ func (n *node) queue(f way, opts ...client.LockOption) *call {
 // queueMany is queue for count calls, in no order.
 func (n *node) queueMany(count int, f way, opts ...client.LockOption) []*call {
 	n.w.t.Helper()
-	if n.w.primitive == several || n.w.backend == sqlDB {
-		time.Sleep(time.Until(n.w.nextPlace))
-		defer func() { n.w.nextPlace = time.Now().Add(n.rankDoubt()) }()
-	}
+	time.Sleep(time.Until(n.w.nextPlace))
+	defer func() { n.w.nextPlace = time.Now().Add(n.rankDoubt()) }()
 	want := len(n.saw(hooks.Wait)) + count
 	calls := make([]*call, count)
 	for i := range calls {
@@ -148,9 +146,13 @@ func (n *node) queueMany(count int, f way, opts ...client.LockOption) []*call {
 	return calls
 }
 
-// rankDoubt is how much later than a call that its client ranks another must come, to be
-// sure of a place behind it. Such a place is right only to within a round trip.
+// rankDoubt is how much later than a call another must come, to be sure of a place behind
+// it. A place that is put back is right to the millisecond, and one that its client ranks
+// only to within a round trip.
 func (n *node) rankDoubt() time.Duration {
+	if n.w.primitive != several && n.w.backend != sqlDB {
+		return 2 * time.Millisecond
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return moment + n.slowest

@@ -51,7 +51,7 @@ var (
 // world is one test's prefix on one back end.
 type world struct {
 	*primitive
-	// nextPlace is when a call can queue behind the last one that its client ranked.
+	// nextPlace is when a call can queue behind the last one for sure.
 	nextPlace time.Time
 	t         *testing.T
 	backend   *backend

@@ -181,6 +181,7 @@ func (l *line) join(u *user) {
 			_ = lease.Unlock(context.Background()) // the next turn shows that it worked
 		}()
 	})
+	time.Sleep(2 * time.Millisecond) // a place that the server loses is put back to the millisecond
 }
 
 // stillHeld checks that the holder can renew, once the server is back, and that nobody has entered.
