@@ -1,11 +1,11 @@
-// Package batch sends items in batches, with no timer: a lone item goes out at
-// once, and items that arrive together, or while every sender is busy, go out
-// together.
+// Package batch sends items in batches: a lone item goes out at once, and items
+// that arrive together, or while several senders are busy, go out together.
 package batch
 
 import (
 	"runtime"
 	"sync"
+	"time"
 )
 
 const (
@@ -14,6 +14,10 @@ const (
 	maxSenders = 8
 	// spareSenders may send urgent items while all the others are busy.
 	spareSenders = 2
+	// While eagerSenders are busy, items wait up to maxDelay for one of them. More and
+	// smaller batches would cost both ends more time than they save.
+	eagerSenders = 4
+	maxDelay     = time.Millisecond
 	maxItems     = 1024
 )
 
@@ -36,6 +40,9 @@ type shard[T any] struct {
 	senders         int
 	summoned        bool // a sender is on its way to take pending
 	crowded         bool // the last batch had company
+	// delay ends the wait for a busy sender, and is running if delayed is set.
+	delay   *time.Timer
+	delayed bool
 }
 
 // New returns a Batcher that calls send, which must not keep the slice. Urgent items go
@@ -93,10 +100,33 @@ func take[T any](items []T, queue *[]T) []T {
 	return items
 }
 
+func (s *shard[T]) needsSender() bool { return !s.summoned && s.hasWorkFor(s.senders+1) }
+
+// summon sees to it that a sender comes for what waits in s.
 func (b *Batcher[T]) summon(s *shard[T]) {
-	if s.summoned || !s.hasWorkFor(s.senders+1) {
-		return
+	switch {
+	case !s.needsSender():
+	case s.senders < eagerSenders:
+		b.addSender(s)
+	case s.delay == nil:
+		s.delayed = true
+		s.delay = time.AfterFunc(maxDelay, func() { b.endDelay(s) })
+	case !s.delayed:
+		s.delayed = true
+		s.delay.Reset(maxDelay)
 	}
+}
+
+func (b *Batcher[T]) endDelay(s *shard[T]) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s.delayed = false
+	if s.needsSender() {
+		b.addSender(s)
+	}
+}
+
+func (b *Batcher[T]) addSender(s *shard[T]) {
 	s.summoned = true
 	s.senders++
 	select {
@@ -135,6 +165,10 @@ func (b *Batcher[T]) drain(s *shard[T], items []T) []T {
 		}
 		s.summoned = false
 		s.crowded = len(items) > 1
+		if s.delayed {
+			s.delayed = false
+			s.delay.Stop()
+		}
 		b.summon(s)
 		b.mu.Unlock()
 		b.send(items)

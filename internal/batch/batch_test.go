@@ -115,6 +115,21 @@ func TestSendersAreFewAndWhatWaitsForThemIsOneBatch(t *testing.T) {
 	})
 }
 
+func TestAnItemWaitsOnlyAMomentForBusySenders(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLink(t, takes(time.Hour))
+		defer l.finish()
+		all := items("", 0, 6)
+		for i := range all {
+			l.Add(all[i : i+1])
+			synctest.Wait()
+		}
+		assert.Len(t, l.sent(), 4)
+		time.Sleep(time.Millisecond)
+		assert.Equal(t, [][]item{all[4:]}, l.sent()[4:])
+	})
+}
+
 func TestAnUrgentItemDoesNotWaitBehindAFlood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLink(t, takes(time.Second))
