@@ -89,6 +89,21 @@ func TestErrorsCarryTheNameAndTheLabel(t *testing.T) {
 	assert.Regexp(t, `^baton: lock "a\\nx{1,100}" for "refund": busy$`, err.Error())
 }
 
+func TestALeasesContextHasEndedHoweverLateItIsAskedFor(t *testing.T) {
+	mem := locktest.NewMemory(t)
+	c := mem.Client()
+	unlocked, err := c.Lock(t.Context(), "a")
+	require.NoError(t, err)
+	require.NoError(t, unlocked.Unlock(t.Context()))
+	assert.Error(t, unlocked.Context().Err())
+
+	lost, err := c.Lock(t.Context(), "b")
+	require.NoError(t, err)
+	mem.Lose("b")
+	assert.ErrorIs(t, lost.Unlock(t.Context()), client.ErrNotHeld)
+	assert.ErrorIs(t, context.Cause(lost.Context()), client.ErrLost)
+}
+
 func TestFromContextFindsTheInnermostLease(t *testing.T) {
 	c := locktest.New(t)
 	_, ok := client.FromContext(t.Context())

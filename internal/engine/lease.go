@@ -37,8 +37,6 @@ type Lease struct {
 	waited     time.Duration
 	place      place
 	wake       chan struct{} // the attempt's
-	ctx        leaseContext
-	cancel     context.CancelCauseFunc
 	// timed says that the length of its work counts towards its name's history.
 	timed bool
 
@@ -62,6 +60,10 @@ type Lease struct {
 	limited, kept bool
 	renewals      int32 // of all its holds
 	cause         error // why it was lost
+	// ctx is made when it is first asked for, and ended is the cause of its end.
+	ctx    *leaseContext
+	cancel context.CancelCauseFunc
+	ended  error
 	// cancelWork ends the contexts of Do's functions.
 	cancelWork context.CancelCauseFunc
 	rare       *rareParts
@@ -105,8 +107,6 @@ func (a *attempt) open() {
 	a.report(a.takeNews())
 	a.reportHandOver()
 	l.flow.Emit(hooks.Event{Kind: hooks.Success, Time: l.entered(), Fence: l.Fence(), Outcome: hooks.Acquired})
-	l.ctx.lease = l
-	l.ctx.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(l.flow.Context()))
 
 	l.mu.Lock()
 	l.state = held
@@ -168,7 +168,10 @@ func (l *Lease) lose(cause error) {
 // end cancels the contexts. It returns the inner leases.
 func (l *Lease) end(state leaseState, cause error) (inner map[*Lease]struct{}) {
 	l.state = state
-	l.cancel(cause)
+	l.ended = cause
+	if l.cancel != nil {
+		l.cancel(cause)
+	}
 	if l.cancelWork != nil {
 		l.cancelWork(cause)
 	}
@@ -229,7 +232,19 @@ func (l *Lease) check() {
 }
 
 // Context ends when the lease does.
-func (l *Lease) Context() context.Context { return &l.ctx }
+func (l *Lease) Context() context.Context {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ctx != nil {
+		return l.ctx
+	}
+	l.ctx = &leaseContext{lease: l}
+	l.ctx.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(l.flow.Context()))
+	if l.ended != nil {
+		l.cancel(l.ended)
+	}
+	return l.ctx
+}
 
 // Fence is the highest fence of the lease's names.
 func (l *Lease) Fence() int64 { return l.fence.Load() }

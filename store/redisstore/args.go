@@ -38,7 +38,10 @@ var (
 
 // args builds the command for c, as main.lua describes it.
 func (s *session) args(c *call) []any {
-	args := append(make([]any, 0, 9+2*len(c.ops)), "evalsha", hashArg, len(c.ops)+2)
+	const room = 18 // for the head, and a few changes of params
+	args := append(make([]any, 0, room+2*len(c.ops)), "evalsha", hashArg, len(c.ops)+2)
+	// A pointer to a string becomes an argument without an allocation of its own.
+	texts := make([]struct{ key, own string }, len(c.ops))
 	if c.withSource {
 		args[0], args[1] = "eval", sourceArg
 	}
@@ -50,17 +53,19 @@ func (s *session) args(c *call) []any {
 	default:
 		args = append(args, s.state(c.tag), s.mark(c.tag))
 	}
-	for _, op := range c.ops {
-		args = append(args, s.keyOf(op, c.tag))
+	for i, op := range c.ops {
+		texts[i].key = s.keyOf(op, c.tag)
+		args = append(args, &texts[i].key)
 	}
 	var last params
-	for _, op := range c.ops {
+	for i, op := range c.ops {
 		p := paramsOf(op)
 		if p != last {
 			args = append(args, kindArgs[p.kind], min(millis(p.ttl), maxMillis), p.text())
 			last = p
 		}
-		args = append(args, s.ownArg(op, &p))
+		texts[i].own = s.ownArg(op, &p)
+		args = append(args, &texts[i].own)
 	}
 	if s.slotted() {
 		args = append(args, "slotted")
@@ -125,7 +130,7 @@ func (p *params) text() any {
 	}
 }
 
-func (s *session) ownArg(op *store.Op, p *params) any {
+func (s *session) ownArg(op *store.Op, p *params) string {
 	id := cmp.Or(op.Ticket, noTicket)
 	known := op.Known
 	switch op.Kind {
@@ -143,7 +148,8 @@ func (s *session) ownArg(op *store.Op, p *params) any {
 	case floor != 0 || op.Since != p.since || op.After != "" || op.Note != "":
 		return fmt.Sprintf("%s%016d%016d%013d%s%s", id, known, floor, op.Since-p.since, cmp.Or(op.After, noTicket), op.Note)
 	case known >= 1e15: // it has its 16 digits, as any from a clock since 2001 does
-		return strconv.AppendInt(append(make([]byte, 0, opKnown.to), id...), known, 10)
+		var digits [19]byte
+		return id + string(strconv.AppendInt(digits[:0], known, 10))
 	case known != 0:
 		return fmt.Sprintf("%s%016d", id, known)
 	default:

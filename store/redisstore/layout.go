@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"strings"
 	"time"
+	"unsafe"
 )
 
 // tags is how many hash tags the names are spread over. A tag of our own keeps
@@ -33,7 +34,10 @@ var tagText = func() (text [tags]string) {
 	return text
 }()
 
-func tagOf(name string) int { return int(crc32.ChecksumIEEE([]byte(name)) % tags) }
+func tagOf(name string) int {
+	bytes := unsafe.Slice(unsafe.StringData(name), len(name)) // only read, and a copy would escape
+	return int(crc32.ChecksumIEEE(bytes) % tags)
+}
 
 func (l layout) key(name string) string { return l.root + tagText[tagOf(name)] + ":" + name }
 func (l layout) mark(tag int) string    { return l.root + tagText[tag] + "fence" }
