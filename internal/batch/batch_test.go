@@ -104,7 +104,7 @@ func TestSendersAreFewAndWhatWaitsForThemIsOneBatch(t *testing.T) {
 		all := items("", 0, 500)
 		for i := range all {
 			l.Add(all[i : i+1])
-			time.Sleep(time.Microsecond)
+			time.Sleep(time.Millisecond)
 		}
 		first := len(l.sent())
 		assert.Greater(t, first, 1, "a slow link needs several batches in flight")
@@ -135,13 +135,12 @@ func TestAnUrgentItemDoesNotWaitBehindAFlood(t *testing.T) {
 		l := newLink(t, takes(time.Second))
 		defer l.finish()
 		l.Add(items("", 0, 100_000))
+		time.Sleep(500 * time.Millisecond) // for it to take every sender that it may
 		before := len(l.sent())
-		urgent := item{"", -1}
-		l.Add([]item{urgent})
-		time.Sleep(time.Second)
-		next := slices.Concat(l.sent()[before:]...)
-		assert.Contains(t, next, urgent)
-		assert.Less(t, len(next), 50_000, "the flood was over too soon to tell")
+		urgent := []item{{"", -1}}
+		l.Add(urgent)
+		time.Sleep(time.Millisecond)
+		assert.Equal(t, [][]item{urgent}, l.sent()[before:])
 	})
 }
 
