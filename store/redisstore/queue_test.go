@@ -254,8 +254,12 @@ func TestSomeoneElsesValueIsNamedAndLeftAlone(t *testing.T) {
 			if c.onMark {
 				key = markKey(t)
 			}
-			require.NoError(t, rdb.Del(ctx, key).Err())
-			require.NoError(t, rdb.Do(ctx, append([]any{c.command[0], key}, c.command[1:]...)...).Err())
+			// In one step, since a new connection of the peer's would put a missing mark back.
+			swap := rdb.TxPipeline()
+			swap.Del(ctx, key)
+			swap.Do(ctx, append([]any{c.command[0], key}, c.command[1:]...)...)
+			_, err := swap.Exec(ctx)
+			require.NoError(t, err)
 			before, expires := rdb.Dump(ctx, key).Val(), rdb.TTL(ctx, key).Val() > 0
 
 			for _, kind := range []store.Kind{store.Acquire, store.Try, store.Seize} {
