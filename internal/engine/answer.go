@@ -32,9 +32,13 @@ func (t *ticket) answered(m *message, sent, now time.Time) {
 	}
 	if t.state >= leaving {
 		// It may have put the ticket on the server after the release.
-		if t.state == leaving && m.acquires() {
+		switch {
+		case t.state == leaving && m.acquires():
 			t.release(now)
-		} else if m.Kind == store.Restore && m.Status != 0 {
+		case m.Kind != store.Restore || m.Status == 0:
+		case t.state == leaving:
+			t.putBack = true
+		default:
 			p.engine.releaseStray(m.Name, t.id)
 		}
 		return

@@ -230,6 +230,38 @@ func TestAnUpgradesFenceIsAboveThatOfAnEarlierReaderOfSeveralNames(t *testing.T)
 	})
 }
 
+func TestAnUnlockThatCrossesARestoreSucceedsAndFreesTheLock(t *testing.T) {
+	// The release is under way until after the restore has been answered.
+	const slowRelease = 20 * trip
+	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
+		p := s.process()
+		held := p.lock("k")
+		restoring := make(chan struct{})
+		began := sync.OnceFunc(func() { close(restoring) })
+		var ownDone, overtaken atomic.Bool
+		p.intercept(func(op *store.Op) error {
+			switch {
+			case op.Kind == store.Restore:
+				began()
+				time.Sleep(slowRelease / 2)
+			case op.Kind == store.Release && op.Known != 0:
+				time.Sleep(slowRelease)
+				ownDone.Store(true)
+			case op.Kind == store.Release && !ownDone.Load():
+				overtaken.Store(true)
+			}
+			return nil
+		})
+		s.store.Restart(memstore.Snapshot{})
+		<-restoring
+		s.unlock(held)
+		settle(slowRelease)
+		assert.False(t, overtaken.Load(), "a second release could have made the first find the lock gone")
+		assert.EqualValues(t, 2, p.sent[store.Release].Load(), "the restore might have come after the first")
+		assert.Empty(t, p.inspect("k").Holders)
+	})
+}
+
 func TestAGrantThatHasExpiredIsNotPutBackInALaterPause(t *testing.T) {
 	inSite(t, memstore.Options{}, func(t *testing.T, s *site) {
 		p, other := s.process(client.WithTTL(time.Second)), s.process()

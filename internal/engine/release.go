@@ -105,6 +105,9 @@ func (t *ticket) released(m *message, now time.Time) {
 		}
 		t.setState(gone)
 		t.settle(err)
+		if t.putBack {
+			e.releaseStray(m.Name, t.id)
+		}
 		p.advance(now)
 		if line := e.lines[m.Name]; line != nil && !e.link.up && line.first() != nil {
 			line.poll.tries = 0

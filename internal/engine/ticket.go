@@ -33,6 +33,9 @@ type ticket struct {
 	acquiring  bool  // one of those is the Acquire
 	sent       bool  // so the server may have the ticket
 	shaky      bool  // the server has failed since it last answered
+	// putBack says that a Restore may have come after its release. The second release
+	// waits for the answer to the first, which would otherwise find the ticket gone.
+	putBack bool
 	// undescribed says that its note is out of date.
 	undescribed bool
 	next        *wakeup // for the next message
