@@ -58,6 +58,15 @@ func newLink(t *testing.T, delay func(first item) time.Duration) *link {
 
 func takes(d time.Duration) func(item) time.Duration { return func(item) time.Duration { return d } }
 
+// trickle adds items one by one, and lets the senders act on each.
+func (l *link) trickle(all []item, gap time.Duration) {
+	for _, one := range all {
+		l.Add([]item{one})
+		time.Sleep(gap)
+		synctest.Wait()
+	}
+}
+
 func (l *link) sent() [][]item {
 	synctest.Wait()
 	l.mu.Lock()
@@ -102,10 +111,7 @@ func TestSendersAreFewAndWhatWaitsForThemIsOneBatch(t *testing.T) {
 		l := newLink(t, takes(time.Second))
 		defer l.finish()
 		all := items("", 0, 500)
-		for i := range all {
-			l.Add(all[i : i+1])
-			time.Sleep(time.Millisecond)
-		}
+		l.trickle(all, time.Millisecond)
 		first := len(l.sent())
 		assert.Greater(t, first, 1, "a slow link needs several batches in flight")
 		assert.LessOrEqual(t, first, 32)
@@ -120,10 +126,7 @@ func TestAnItemWaitsOnlyAMomentForBusySenders(t *testing.T) {
 		l := newLink(t, takes(time.Hour))
 		defer l.finish()
 		all := items("", 0, 6)
-		for i := range all {
-			l.Add(all[i : i+1])
-			synctest.Wait()
-		}
+		l.trickle(all, 0)
 		assert.Len(t, l.sent(), 4)
 		time.Sleep(time.Millisecond)
 		assert.Equal(t, [][]item{all[4:]}, l.sent()[4:])
@@ -165,10 +168,7 @@ func TestAStalledShardDelaysNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLink(t, takes(time.Hour))
 		defer l.finish()
-		for i := range 100 {
-			l.Add(items("stalled", i, 1))
-			synctest.Wait()
-		}
+		l.trickle(items("stalled", 0, 100), 0)
 		l.Add(items("well", 0, 1))
 		assert.Contains(t, l.sent(), items("well", 0, 1))
 	})
